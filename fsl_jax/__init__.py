@@ -1,0 +1,1 @@
+"""Few-shot image classification with graph networks, in JAX."""

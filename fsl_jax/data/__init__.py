@@ -1,0 +1,1 @@
+"""Sources, the image store, splits, episodes and augmentation."""

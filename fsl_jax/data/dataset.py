@@ -1,0 +1,115 @@
+"""A data set as three splits, ordered by content so that its layout makes no difference."""
+
+import dataclasses
+import hashlib
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int, UInt8
+
+from fsl_jax.data.benchmarks import BENCHMARKS
+from fsl_jax.data.episodes import EpisodeShape
+from fsl_jax.data.sources import glyphs, read_source
+from fsl_jax.data.sources.sample import SPLITS
+from fsl_jax.data.splitting import assign_splits
+from fsl_jax.data.store import Store, open_store
+from fsl_jax.data.trees import signature
+from fsl_jax.errors import UserError, some
+
+SPLIT_TITLES = {"train": "training", "val": "validation", "test": "test"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Some classes of a store. A position counts the split's images, class by class.
+
+    Attributes:
+        rows: the store's row for each position.
+        digests: a hash of each class's pixels.
+    """
+
+    name: str
+    store: UInt8[np.ndarray, "images size size 3"]
+    rows: Int[np.ndarray, " positions"]
+    sizes: Int[np.ndarray, " classes"]
+    class_names: list[str]
+    digests: list[str]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def labels(self) -> Int[np.ndarray, " positions"]:
+        return np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
+
+    def images(self, positions: Int[np.ndarray, " batch"]) -> UInt8[np.ndarray, "batch size size 3"]:
+        return np.asarray(self.store[self.rows[positions]])
+
+    def check(self, shape: EpisodeShape, section: str) -> None:
+        """Refuses episodes that the split cannot fill. `section` is where the config sets them."""
+        title = SPLIT_TITLES[self.name]
+        if len(self.sizes) < shape.ways:
+            raise UserError(
+                f"A {shape} episode needs {shape.ways} classes, but the {title} split has {len(self.sizes)}.\n"
+                f"Add classes, or lower {section}.ways."
+            )
+        counts = zip(self.class_names, self.sizes, strict=True)
+        if small := sorted(f"{name} ({size})" for name, size in counts if size < shape.per_class):
+            raise UserError(
+                f"A {shape} episode with {shape.queries} queries per class needs {shape.per_class} images of each "
+                f"class, but these {title} classes have fewer: {some(small, 20)}.\n"
+                f"Add images, or lower {section}.shots or {section}.queries."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Training, validation and test classes, of which no two splits share one."""
+
+    title: str
+    splits: dict[str, Split]
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the decoded pixels of each class in each split, and of nothing else."""
+        text = "|".join(",".join(self.splits[name].digests) for name in SPLITS)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def __str__(self) -> str:
+        counts = (f"{name} {len(split.sizes):,} classes, {len(split):,} images" for name, split in self.splits.items())
+        return f"{self.title}: {'; '.join(counts)}; fingerprint {self.fingerprint}"
+
+
+def load_dataset(name: str, path: str, size: int, split_seed: int = 0) -> Dataset:
+    """Reads a data set through the cache, with images of `size` × `size` pixels."""
+    benchmark = BENCHMARKS[name]
+    if name == "glyphs" and not path:
+        store = open_store(name, glyphs.SIGNATURE, glyphs.read, size)
+    else:
+        source = _existing(path, benchmark.title)
+        store = open_store(str(source), signature(source), lambda: read_source(source), size, benchmark.rotations)
+    return Dataset(benchmark.title, _splits(store, assign_splits(store.classes, benchmark, split_seed)))
+
+
+def _existing(path: str, title: str) -> Path:
+    if not path:
+        raise UserError(f"data.path is not set.\nPass --config.data.path=PATH, the folder or archive of {title}.")
+    source = Path(path).expanduser().resolve()
+    if not source.exists():
+        raise UserError(f"data.path {path} does not exist.\nSet it to the folder or archive of {title}.")
+    return source
+
+
+def _splits(store: Store, assigned: list[str | None]) -> dict[str, Split]:
+    order = np.lexsort((store.digests, store.class_ids))
+    rows = np.split(order, np.cumsum(np.bincount(store.class_ids))[:-1])
+    digests = [hashlib.sha256(store.digests[own].tobytes()).hexdigest()[:16] for own in rows]
+    names = [f"{label.name} turned {90 * label.turns}°" if label.turns else label.name for label in store.classes]
+
+    def gather(split: str) -> Split:
+        ids = sorted((i for i, own in enumerate(assigned) if own == split), key=digests.__getitem__)
+        sizes = np.array([len(rows[i]) for i in ids], np.int32)
+        members = np.concatenate([order[:0], *(rows[i] for i in ids)])
+        return Split(split, store.images, members, sizes, [names[i] for i in ids], [digests[i] for i in ids])
+
+    return {split: gather(split) for split in SPLITS}

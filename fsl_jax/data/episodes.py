@@ -1,0 +1,142 @@
+"""Drawing episodes, as positions in a split whose images are grouped by class.
+
+The sampler uses integer hashing alone, so an episode depends on its seed and number and not on the
+JAX version, the hardware or the other episodes. A change to what it draws needs a new version.
+"""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int, UInt32
+
+SAMPLER_VERSION = 1
+PROTOCOLS = ("balanced", "dirichlet")
+REDRAWS = 1000
+
+Key = UInt32[Array, ""]
+
+
+@dataclasses.dataclass(frozen=True)
+class EpisodeShape:
+    """How large an episode is.
+
+    Attributes:
+        queries: per class; under `dirichlet`, per class on average.
+        unlabelled: how many of each class's shots have no label.
+        protocol: `balanced` gives every class as many queries; `dirichlet` draws the classes'
+            shares from Dirichlet(2).
+    """
+
+    ways: int = 5
+    shots: int = 1
+    queries: int = 15
+    unlabelled: int = 0
+    protocol: str = "balanced"
+
+    @property
+    def per_class(self) -> int:
+        return self.shots + self.queries
+
+    @property
+    def images(self) -> int:
+        return self.ways * self.per_class
+
+    def __str__(self) -> str:
+        return f"{self.ways}-way {self.shots}-shot"
+
+
+@struct.dataclass
+class Draw:
+    """The positions of an episode's images, and their labels from 0 to `ways` − 1.
+
+    Labelled supports come first, by class. Unlabelled supports (−1) and queries are shuffled, so
+    that a position tells nothing about a label.
+    """
+
+    support: Int[Array, "*episodes support"]
+    labels: Int[Array, "*episodes support"]
+    query: Int[Array, "*episodes query"]
+    query_labels: Int[Array, "*episodes query"]
+    ways: int = struct.field(pytree_node=False)
+
+
+@functools.partial(jax.jit, static_argnames="shape")
+def sample_episodes(
+    sizes: Int[ArrayLike, " classes"], shape: EpisodeShape, seed: ArrayLike, numbers: Int[ArrayLike, " episodes"]
+) -> Draw:
+    """Draws the episodes with the given `numbers`. No image is in an episode twice.
+
+    Args:
+        sizes: images per class. There must be `shape.ways` classes, each of `shape.per_class`.
+    """
+    keys = _fold(_fold(jnp.uint32(0), seed), numbers)
+    return jax.vmap(lambda key: _sample_episode(key, jnp.asarray(sizes), shape))(keys)
+
+
+def _sample_episode(key: Key, sizes: Int[Array, " classes"], shape: EpisodeShape) -> Draw:
+    class_key, count_key, image_key, hidden_key, query_key = _bits(key, 5)
+    ways, shots, total = shape.ways, shape.shots, shape.ways * shape.queries
+    classes = _choose(class_key, len(sizes), ways)
+    starts, sizes = (jnp.cumsum(sizes) - sizes)[classes], sizes[classes]
+    if shape.protocol == "dirichlet":
+        counts, most = _dirichlet_counts(count_key, sizes - shots, shape.queries), total
+    else:
+        counts, most = jnp.full(ways, shape.queries), shape.queries
+    picks = starts[:, None] + jax.vmap(_choose, (0, 0, None))(_bits(image_key, ways), sizes, shots + most)
+
+    labelled = shots - shape.unlabelled
+    hidden = picks[:, labelled:shots].ravel()
+    support = jnp.concatenate([picks[:, :labelled].ravel(), hidden[_order(hidden_key, len(hidden))]])
+    labels = jnp.concatenate([jnp.repeat(jnp.arange(ways), labelled), jnp.full(len(hidden), -1)])
+
+    slots, ends = _order(query_key, total), jnp.cumsum(counts)
+    query_labels = (slots[:, None] >= ends).sum(axis=1)
+    query = picks[query_labels, shots + slots - (ends - counts)[query_labels]]
+    return Draw(support, labels, query, query_labels, ways)
+
+
+def _dirichlet_counts(key: Key, room: Int[Array, " ways"], queries: int) -> Int[Array, " ways"]:
+    """Queries per class, redrawn until they fit; equal if they never do in `REDRAWS` tries."""
+    ways = len(room)
+    total = ways * queries
+
+    def draw(attempt: ArrayLike) -> Int[Array, " ways"]:
+        # Every second of 2N − 1 sorted uniform numbers cuts [0, 1] into Dirichlet(2) shares.
+        cuts = jnp.sort(_bits(_fold(key, attempt), 2 * ways - 1) >> 16)[1::2]
+        ends = ((cuts * total + 2**15) >> 16).astype(int)
+        return jnp.diff(ends, prepend=0, append=total)
+
+    attempt = lax.while_loop(lambda i: (i < REDRAWS) & jnp.any(draw(i) > room), lambda i: i + 1, 0)
+    return jnp.where(attempt < REDRAWS, draw(attempt), queries)
+
+
+def _choose(key: Key, size: ArrayLike, count: int) -> Int[Array, " count"]:
+    """Distinct numbers below `size`, in random order, in time that does not grow with `size`."""
+    place = jnp.arange(count)
+    # Each pick is a rank among the numbers still left; the loop turns ranks into numbers.
+    ranks = (_bits(key, count) % jnp.maximum(size - place, 1).astype(jnp.uint32)).astype(int)
+    return lax.fori_loop(0, count, lambda i, x: x + ((place > count - 1 - i) & (x >= x[count - 1 - i])), ranks)
+
+
+def _order(key: Key, count: int) -> Int[Array, " count"]:
+    return jnp.argsort(_bits(key, count))
+
+
+def _bits(key: Key, count: int) -> UInt32[Array, " count"]:
+    return _fold(key, jnp.arange(count))
+
+
+def _fold(key: Key, number: ArrayLike) -> UInt32[Array, "..."]:
+    return _mix(key ^ _mix(jnp.asarray(number).astype(jnp.uint32) + jnp.uint32(0x9E3779B9)))
+
+
+def _mix(x: UInt32[Array, "..."]) -> UInt32[Array, "..."]:
+    """MurmurHash3's finaliser, a bijection in which every input bit flips half of the output."""
+    x = (x ^ (x >> 16)) * jnp.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * jnp.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)

@@ -1,0 +1,48 @@
+"""Bertinetto's CIFAR-FS: `data/<class>/*.png` and `splits/bertinetto/{train,val,test}.txt`."""
+
+import posixpath
+from collections.abc import Iterator
+
+from fsl_jax.data.sources.class_folders import images_in_folders
+from fsl_jax.data.sources.sample import SPLITS, Sample
+from fsl_jax.data.trees import Tree
+from fsl_jax.errors import UserError, some
+
+NAME = "Bertinetto's folders and split files"
+
+
+def recognise(tree: Tree) -> bool:
+    return len(_split_files(tree)) == len(SPLITS)
+
+
+def read(tree: Tree) -> Iterator[Sample]:
+    labels = {name: posixpath.basename(folder) for name, folder in images_in_folders(tree).items()}
+    found = set(labels.values())
+    split_of: dict[str, str] = {}
+    for split, file in _split_files(tree).items():
+        listed = _lines(tree, file)
+        if missing := [repr(label) for label in listed if label not in found]:
+            raise UserError(
+                f"{file} in {tree.path} lists classes that have no images: {some(missing)}.\n"
+                "It should hold one class folder's name per line, in UTF-8."
+            )
+        if twice := [label for label in listed if label in split_of]:
+            raise UserError(f"{file} in {tree.path} lists classes of another split: {some(twice)}.\nKeep each in one.")
+        split_of |= dict.fromkeys(listed, split)
+    if unlisted := sorted(found - split_of.keys()):
+        raise UserError(
+            f"The split files in {tree.path} do not list these classes: {some(unlisted)}.\n"
+            "Add them to a split, or remove their folders."
+        )
+    for name, label in labels.items():
+        yield Sample(name, tree.read(name), label, split_of[label])
+
+
+def _split_files(tree: Tree) -> dict[str, str]:
+    lists = [name for name in tree.names if name.endswith(".txt")]
+    return {split: name for split in SPLITS for name in lists if name.endswith(f"splits/bertinetto/{split}.txt")}
+
+
+def _lines(tree: Tree, name: str) -> list[str]:
+    text = tree.read(name).decode("utf-8-sig", errors="replace")
+    return [line.strip() for line in text.splitlines() if line.strip()]

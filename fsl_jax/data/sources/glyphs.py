@@ -1,0 +1,58 @@
+"""The demo's data: characters drawn in the fonts that matplotlib ships, and distorted."""
+
+import io
+from collections.abc import Iterator
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from fsl_jax.data.sources.sample import Sample
+
+NAME = "characters drawn from fonts"
+# No two of these share a shape, as Latin A, Greek Α and Cyrillic А would.
+CHARACTERS = (
+    "23456789ABCDEFGHIJKLMNOPQRSTUVWXYZabdefghijkmnqrty"
+    "ΓΔΘΛΞΠΣΦΨΩαβδζλμξπστφωБДЖИЛЦЧШЪЫЭЮЯЉЊЋЄ"
+    "#$%&?@£¥§¶±×÷ßÆÐÞæðøþĦŁŒ€∞≈≠≤√∫"
+)
+FONTS = [
+    f"{family}{style}.ttf"
+    for family, styles in {
+        "DejaVuSans": ("", "-Bold", "-Oblique", "-BoldOblique"),
+        "DejaVuSansMono": ("", "-Bold", "-Oblique", "-BoldOblique"),
+        "DejaVuSerif": ("", "-Bold", "-Italic", "-BoldItalic"),
+        "STIXGeneral": ("", "Bol"),
+    }.items()
+    for style in styles
+]
+COPIES = 3
+SIDE = 64
+# Anything that changes the pixels belongs here, since it names the cached store.
+SIGNATURE = f"glyphs 1, matplotlib {matplotlib.__version__}, Pillow {Image.__version__}"
+
+
+def read() -> Iterator[Sample]:
+    random = np.random.default_rng(0)
+    for file in FONTS:
+        font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", file), SIDE * 0.65)
+        for character in CHARACTERS:
+            glyph = _draw(character, font)
+            for _ in range(COPIES):
+                content = io.BytesIO()
+                _distort(glyph, random).save(content, "BMP")
+                yield Sample(f"{file}: {character}", content.getvalue(), character)
+
+
+def _draw(character: str, font: ImageFont.FreeTypeFont) -> Image.Image:
+    glyph = Image.new("L", (SIDE, SIDE), 255)
+    left, top, right, bottom = font.getbbox(character)
+    ImageDraw.Draw(glyph).text(((SIDE - left - right) / 2, (SIDE - top - bottom) / 2), character, 0, font)
+    return glyph
+
+
+def _distort(glyph: Image.Image, random: np.random.Generator) -> Image.Image:
+    """Moves each corner on its own, which shifts, turns, shears and stretches the character."""
+    corners = SIDE * (np.array([0, 0, 0, 1, 1, 1, 1, 0]) + random.uniform(-0.18, 0.18, 8))
+    return glyph.transform(glyph.size, Image.Transform.QUAD, corners.tolist(), Image.Resampling.BILINEAR, fillcolor=255)

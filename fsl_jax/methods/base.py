@@ -1,0 +1,49 @@
+"""What every method takes and returns."""
+
+import dataclasses
+
+import flax.linen as nn
+from flax import struct
+from jaxtyping import Array, Float, Int
+
+from fsl_jax.methods.losses import cross_entropy
+
+
+@struct.dataclass
+class Episode:
+    """One few-shot task, as features. Labels run from 0 to `ways` − 1, and −1 means unlabelled."""
+
+    support: Float[Array, "support dim"]
+    labels: Int[Array, " support"]
+    query: Float[Array, "query dim"]
+    ways: int = struct.field(pytree_node=False)
+
+
+@struct.dataclass
+class Prediction:
+    """Class log-probabilities, and named extras for losses and figures.
+
+    Evaluation also scores every extra whose name ends in `_logits`.
+    """
+
+    log_probs: Float[Array, "query ways"]
+    extras: dict[str, Array] = struct.field(default_factory=dict)
+
+
+class Method(nn.Module):
+    """A classifier written for one episode: `method(episode, train) -> Prediction`.
+
+    Attributes:
+        axis_name: the vmapped episode axis, over which batch statistics are pooled.
+    """
+
+    axis_name: str | None = dataclasses.field(default=None, kw_only=True)
+
+    def loss(self, episode: Episode, query_labels: Int[Array, " query"], train: bool = True) -> Float[Array, ""]:
+        """The training loss; by default the queries' mean cross-entropy."""
+        return cross_entropy(self(episode, train).log_probs, query_labels).mean()
+
+    @nn.nowrap
+    def pairs(self, supports: int, queries: int) -> int:
+        """How many pairs of items an episode compares, from which evaluation sizes its chunks."""
+        return (supports + queries) * (supports + 1)

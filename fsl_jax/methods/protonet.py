@@ -1,0 +1,17 @@
+"""ProtoNet (Snell, Swersky and Zemel, Prototypical Networks for Few-shot Learning, 2017)."""
+
+import flax.linen as nn
+
+from fsl_jax.methods.base import Episode, Method, Prediction
+from fsl_jax.methods.prototypes import class_means, distance_logits
+
+
+class ProtoNet(Method):
+    """Classifies by the distance to each class's mean. It has no weights."""
+
+    distance: str = "squared"
+    temperature: float | None = None
+
+    def __call__(self, episode: Episode, train: bool = False) -> Prediction:
+        means = class_means(episode.support, episode.labels, episode.ways)
+        return Prediction(nn.log_softmax(distance_logits(episode.query, means, self.distance, self.temperature)))

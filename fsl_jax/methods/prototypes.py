@@ -1,0 +1,30 @@
+"""Class means, and classifying by the distance to them."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+DISTANCES = ("squared", "euclidean")
+
+
+def class_means(features: Float[Array, "support dim"], labels: Int[Array, " support"], ways: int) -> Float[Array, "ways dim"]:
+    """The mean of each class's labelled features."""
+    members = jax.nn.one_hot(labels, ways, dtype=features.dtype).T
+    return jnp.matmul(members, features, precision="highest") / members.sum(axis=1, keepdims=True)
+
+
+def distance_logits(
+    query: Float[Array, "query dim"],
+    prototypes: Float[Array, "ways dim"],
+    distance: str = "squared",
+    temperature: float | None = None,
+) -> Float[Array, "query ways"]:
+    """−distance / temperature. With no temperature given, `squared` takes dim / 4 and `euclidean` 1."""
+    squared = jnp.square(query[:, None] - prototypes).sum(axis=-1)
+    match distance:
+        case "squared":
+            return -squared / (temperature or query.shape[-1] / 4)
+        case "euclidean":
+            # The square root has no gradient at zero.
+            return -jnp.sqrt(squared + 1e-12) / (temperature or 1)
+    raise ValueError(f"distance is {distance!r}; use one of {DISTANCES}.")

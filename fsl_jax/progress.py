@@ -1,0 +1,50 @@
+"""Progress on standard error: a bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from typing import Self
+
+from tqdm import tqdm
+
+LINE_SECONDS = 30
+
+
+def say(message: str) -> None:
+    """Prints a line above any bar."""
+    tqdm.write(message, file=sys.stderr)
+
+
+class Progress:
+    """Counts work up to `total` and shows the time left."""
+
+    def __init__(self, name: str, total: int | None, unit: str, done: int = 0) -> None:
+        self._name, self._total, self._unit = name, total, unit
+        self._first = self._done = done
+        self._start = self._printed = time.monotonic()
+        self._bar = tqdm(desc=name, total=total, unit=unit, initial=done, disable=None, leave=False)
+        self._note = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+
+    def note(self, text: str) -> None:
+        self._note = text
+        self._bar.set_postfix_str(text, refresh=False)
+
+    def advance(self, amount: int = 1) -> None:
+        self._done += amount
+        self._bar.update(amount)
+        if self._bar.disable and time.monotonic() - self._printed > LINE_SECONDS:
+            self._printed = time.monotonic()
+            say(self._line())
+
+    def _line(self) -> str:
+        if self._total is None:
+            return f"{self._name}: {self._done:,} {self._unit}s"
+        pace = (time.monotonic() - self._start) / (self._done - self._first)
+        left = tqdm.format_interval(pace * (self._total - self._done))
+        parts = [f"{self._done:,}/{self._total:,} {self._unit}s", f"{left} left", self._note]
+        return f"{self._name}: {', '.join(filter(None, parts))}"
