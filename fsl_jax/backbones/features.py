@@ -6,6 +6,7 @@ from jaxtyping import Array, Float, Num
 
 Images = Num[Array, "batch height width 3"]
 Colour = tuple[float, float, float]
+POOLINGS = ("mean", "max", "flatten")
 
 
 @struct.dataclass
@@ -32,4 +33,4 @@ def pool_features(maps: Float[Array, "batch height width channels"], pooling: st
             return Features(maps.max(axis=(1, 2)))
         case "flatten":
             return Features(maps.reshape(len(maps), -1))
-    raise ValueError(f"pooling is {pooling!r}; use 'mean', 'max' or 'flatten'.")
+    raise ValueError(f"pooling is {pooling!r}; use one of {POOLINGS}.")

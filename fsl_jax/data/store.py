@@ -1,6 +1,5 @@
 """The image cache: a source decoded once into a memory-mapped uint8 array."""
 
-import collections
 import dataclasses
 import hashlib
 import itertools
@@ -9,7 +8,6 @@ import os
 import shutil
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +17,7 @@ from jaxtyping import Int, UInt8
 from PIL import Image, UnidentifiedImageError
 
 from fsl_jax.data.images import Pixels, decode, square
+from fsl_jax.data.prefetch import prefetch
 from fsl_jax.data.sources.sample import Sample
 from fsl_jax.errors import UserError
 from fsl_jax.progress import Progress
@@ -116,15 +115,10 @@ Decoded = tuple[Sample, tuple[Pixels, bytes] | str]
 
 def _decode_all(samples: Iterable[Sample], size: int) -> Iterator[Decoded]:
     """Decodes on all cores, in order, reading only a few tasks ahead."""
-    pending: collections.deque[Future[list[Decoded]]] = collections.deque()
     samples = iter(samples)
-    with ThreadPoolExecutor(WORKERS) as pool:
-        while task := list(itertools.islice(samples, TASK_SIZE)):
-            pending.append(pool.submit(lambda task: [(sample, _decode(sample, size)) for sample in task], task))
-            if len(pending) > WORKERS:
-                yield from pending.popleft().result()
-        for future in pending:
-            yield from future.result()
+    tasks = iter(lambda: list(itertools.islice(samples, TASK_SIZE)), [])
+    done = prefetch(lambda task: [(sample, _decode(sample, size)) for sample in task], tasks, WORKERS, WORKERS)
+    return itertools.chain.from_iterable(done)
 
 
 def _decode(sample: Sample, size: int) -> tuple[Pixels, bytes] | str:

@@ -7,7 +7,9 @@ from jaxtyping import Array, Float, Int
 DISTANCES = ("squared", "euclidean")
 
 
-def class_means(features: Float[Array, "support dim"], labels: Int[Array, " support"], ways: int) -> Float[Array, "ways dim"]:
+def class_means(
+    features: Float[Array, "support dim"], labels: Int[Array, " support"], ways: int
+) -> Float[Array, "ways dim"]:
     """The mean of each class's labelled features."""
     members = jax.nn.one_hot(labels, ways, dtype=features.dtype).T
     return jnp.matmul(members, features, precision="highest") / members.sum(axis=1, keepdims=True)

@@ -8,7 +8,15 @@ from fsl_jax.data.trees import Tree
 from fsl_jax.errors import UserError, some
 
 NAME = "split folders"
-ALIASES = {"train": "train", "base": "train", "val": "val", "valid": "val", "validation": "val", "test": "test", "novel": "test"}
+ALIASES = {
+    "train": "train",
+    "base": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "test": "test",
+    "novel": "test",
+}
 
 
 def recognise(tree: Tree) -> bool:

@@ -1,0 +1,1 @@
+"""Config fields, options, recipes, loading and checks."""

@@ -1,0 +1,87 @@
+"""Refusing a config that cannot run, before any work is done."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from fsl_jax.backbones import BACKBONES
+from fsl_jax.backbones.features import POOLINGS
+from fsl_jax.config.fields import default_config, flatten
+from fsl_jax.config.options import BUDGETS
+from fsl_jax.data.benchmarks import BENCHMARKS
+from fsl_jax.data.episodes import PROTOCOLS
+from fsl_jax.data.feed import PLACEMENTS
+from fsl_jax.data.sources.sample import SPLITS
+from fsl_jax.errors import UserError, unknown
+from fsl_jax.methods import METHODS
+from fsl_jax.methods.hgnn import ADJACENCIES
+from fsl_jax.methods.prototypes import DISTANCES
+from fsl_jax.plan import episode_shape, eval_shape
+from fsl_jax.training.optimisers import OPTIMISERS, SCHEDULES
+
+# Both tables are keyed by a field's dotted name, or by its last part for every section at once.
+CHOICES: dict[str, Collection[str]] = {
+    "budget": BUDGETS,
+    "data.name": BENCHMARKS,
+    "backbone.name": BACKBONES,
+    "method.name": METHODS,
+    "placement": PLACEMENTS,
+    "pooling": POOLINGS,
+    "dtype": ("auto", "float32", "bfloat16"),
+    "adjacency": ADJACENCIES,
+    "distance": DISTANCES,
+    "protocol": PROTOCOLS,
+    "optimiser": OPTIMISERS,
+    "schedule": SCHEDULES,
+    "split": SPLITS,
+}
+RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
+    "0 or more": (
+        lambda x: 0 <= x < math.inf,
+        "steps unlabelled pool_classes weight_decay backbone_rate consistency_weight checkpoint_seconds",
+    ),
+    "above 0": (
+        lambda x: 0 < x < math.inf,
+        "shots queries episodes frozen_episodes batch_size learning_rate frozen_learning_rate temperature decay_every decay_factor rounds every adjacency_width dropblock_size",
+    ),
+    "2 or more": (lambda x: x >= 2, "ways eval.episodes"),
+    "from 0 to 1": (lambda x: 0 <= x <= 1, "frozen_fraction small_fraction shift jitter"),
+    "above 0 and at most 1": (lambda x: 0 < x <= 1, "min_area"),
+    "at least 0 and below 1": (lambda x: 0 <= x < 1, "dropout"),
+    # Every backbone halves its input four times.
+    "from 16 to 1024": (lambda x: 16 <= x <= 1024, "image_size store_size small_size"),
+    "from 0 to 4294967295": (lambda x: 0 <= x < 2**32, "seed split_seed"),
+}
+
+
+def check_config(config: ConfigDict) -> None:
+    """Raises a `UserError` for the first field that is wrong, alone or beside another."""
+    values = flatten(config)
+    for field, default in flatten(default_config()).items():
+        if values[field] is not None or default is not None:
+            _check_field(field, values[field])
+    for section, shape in {"episode": episode_shape(config), "eval": eval_shape(config)}.items():
+        if shape.unlabelled >= shape.shots:
+            raise UserError(
+                f"With {shape.unlabelled} of {shape.shots} shots unlabelled, a class has no labelled support.\n"
+                f"Set {section}.unlabelled below {section}.shots."
+            )
+    if (config.data.store_size or config.data.image_size) < config.data.image_size:
+        raise UserError("data.store_size is below data.image_size.\nRaise it, or set it to None to follow image_size.")
+    if config.pretrain.small_fraction and config.backbone.pooling == "flatten":
+        raise UserError(
+            "Flattened features change their width with the image size.\n"
+            "Set pretrain.small_fraction to 0, or backbone.pooling to mean or max."
+        )
+
+
+def _check_field(field: str, value: Any) -> None:
+    keys = {field, field.rpartition(".")[2]}
+    for key in keys & CHOICES.keys():
+        if value not in CHOICES[key]:
+            raise unknown(field, value, CHOICES[key])
+    for wanted, (holds, fields) in RANGES.items():
+        if keys & set(fields.split()) and (value is None or not holds(value)):
+            raise UserError(f"{field} is {value}.\nIt must be {wanted}.")

@@ -1,0 +1,83 @@
+"""Every config field, with its default. docs/configuration.md explains each."""
+
+import dataclasses
+from typing import Any
+
+from flax.traverse_util import flatten_dict
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from fsl_jax.data.augment import Augmentation
+
+
+def default_config() -> ConfigDict:
+    """A locked config, so that setting a misspelt field is an error."""
+    fields = {
+        "seed": 0,
+        "budget": "paper",
+        "data": {
+            "name": "folder",
+            "path": "",
+            "image_size": 84,
+            "store_size": placeholder(int),
+            "split_seed": 0,
+            "placement": "auto",
+        },
+        "backbone": {
+            "name": "conv4",
+            "init": "",
+            "pooling": "mean",
+            "standardise": True,
+            "dtype": "auto",
+            "dropout": 0.1,
+            "dropblock_size": 5,
+        },
+        "method": {
+            "name": "hgnn",
+            "adjacency": "mlp",
+            "adjacency_width": 64,
+            "dropout": 0.5,
+            "distance": "squared",
+            "temperature": placeholder(float),
+            "consistency_weight": 1.0,
+        },
+        "episode": {"ways": 5, "shots": 1, "queries": 15, "unlabelled": 0, "protocol": "balanced"},
+        "pretrain": {"batch_size": 128, "small_size": 48, "small_fraction": 0.0, **_stage()},
+        "train": {
+            "frozen_fraction": 0.0,
+            "frozen_episodes": 4,
+            "frozen_learning_rate": 1e-3,
+            "episodes": 1,
+            "pool_classes": 0,
+            "backbone_rate": 1.0,
+            **_stage(),
+        },
+        "validation": {"episodes": 1000, "rounds": 10},
+        "eval": {
+            "episodes": 10_000,
+            "seed": 0,
+            "split": "test",
+            "protocol": "balanced",
+            **{name: placeholder(int) for name in ("ways", "shots", "queries", "unlabelled")},
+        },
+        "log": {"every": 100, "checkpoint_seconds": 60.0},
+    }
+    return ConfigDict(fields).lock()
+
+
+def flatten(config: ConfigDict | dict[str, Any]) -> dict[str, Any]:
+    """The values by their dotted names."""
+    return flatten_dict(config.to_dict() if isinstance(config, ConfigDict) else config, sep=".")
+
+
+def _stage() -> dict[str, Any]:
+    return {
+        "steps": 0,
+        "optimiser": "adam",
+        "learning_rate": 1e-3,
+        "weight_decay": 0.0,
+        "schedule": "cosine",
+        "decay_every": 2000,
+        "decay_factor": 0.5,
+        "augment": dataclasses.asdict(Augmentation()),
+    }

@@ -1,0 +1,17 @@
+"""Values as they are typed on a command line."""
+
+from typing import Any
+
+from fsl_jax.errors import UserError
+
+WANTED = {int: "a whole number", float: "a number", bool: "true or false"}
+
+
+def parse_value(name: str, text: str, kind: type) -> Any:
+    """`text` as a `kind`. `None` unsets a number."""
+    if kind in (int, float) and text.lower() == "none":
+        return None
+    try:
+        return {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
+    except (KeyError, ValueError):
+        raise UserError(f"{name} is {text!r}.\nSet it to {WANTED[kind]}.") from None

@@ -1,0 +1,1 @@
+"""Episodic evaluation on features, with paired intervals."""

@@ -1,0 +1,51 @@
+"""Running the backbone once over the images that episodes will use."""
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Array, Int, UInt8
+
+from fsl_jax.backbones.features import Features
+from fsl_jax.data.augment import centre_crop
+from fsl_jax.data.dataset import Split
+from fsl_jax.data.prefetch import prefetch
+from fsl_jax.devices import Devices
+from fsl_jax.network import Network, Variables
+from fsl_jax.progress import Progress
+
+# Pixels per device and call: a CPU is fastest on what its cache holds, an accelerator on more.
+CPU_PIXELS, ACCELERATOR_PIXELS = 2**15, 2**21
+
+
+def embed(
+    network: Network, variables: Variables, split: Split, positions: Int[np.ndarray, " images"], devices: Devices
+) -> Features:
+    """The features of the images at `positions`, in that order, as NumPy arrays."""
+    pixels = CPU_PIXELS if devices.on_cpu else ACCELERATOR_PIXELS
+    size = len(devices) * max(pixels // network.image_size**2, 1)
+    # The last batch wraps round, so that one compiled shape serves all.
+    batches = np.resize(positions, (-(-len(positions) // size), size))
+    run = devices.jit(_embed_batch, network)
+    parts = []
+    with Progress(f"Embedding {split.name}", batches.size, "image") as progress:
+        for images in prefetch(lambda batch: devices.shard(split.images(batch)), batches):
+            parts.append(jax.device_get(run(variables, images)))
+            progress.advance(size)
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(positions)], *parts)
+
+
+def embed_table(
+    network: Network, variables: Variables, split: Split, needed: Int[np.ndarray, " images"], devices: Devices
+) -> Features:
+    """A row of features for each of the split's positions, on the devices. Rows not `needed` are 0."""
+
+    def spread(rows: np.ndarray) -> np.ndarray:
+        table = np.zeros((len(split), *rows.shape[1:]), rows.dtype)
+        table[needed] = rows
+        return table
+
+    return devices.replicate(jax.tree.map(spread, embed(network, variables, split, needed, devices)))
+
+
+def _embed_batch(network: Network, variables: Variables, images: UInt8[Array, "batch store store 3"]) -> Features:
+    return nn.apply(Network.embed, network)(variables, centre_crop(images, network.image_size))

@@ -1,0 +1,50 @@
+"""Per-episode accuracies as means with 95% intervals, and as text."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from fsl_jax.evaluation.episodic import METHOD, Accuracies, Trial
+from fsl_jax.methods.controls import CONTROLS
+
+Summary = dict[str, Any]
+
+
+def mean_and_interval(values: Float[np.ndarray, " episodes"]) -> tuple[float, float]:
+    """The mean and the half-width of its 95% interval, 1.96 standard errors. Needs two values."""
+    return round(float(values.mean()), 4), round(float(1.96 * values.std(ddof=1) / len(values) ** 0.5), 4)
+
+
+def summarise(trial: Trial, accuracies: Accuracies) -> Summary:
+    """The method's accuracy, and for each graph and control its own and the method's paired lead."""
+    own = accuracies[METHOD]
+
+    def compare(other: Float[np.ndarray, " episodes"]) -> dict[str, float]:
+        figures = (*mean_and_interval(other), *mean_and_interval(own - other))
+        return dict(zip(("accuracy", "ci95", "difference", "difference_ci95"), figures, strict=True))
+
+    others = {name: compare(values) for name, values in accuracies.items() if name != METHOD}
+    accuracy, ci95 = mean_and_interval(own)
+    return {
+        "accuracy": accuracy,
+        "ci95": ci95,
+        "episodes": trial.episodes,
+        **dataclasses.asdict(trial.shape),
+        "split": trial.split.name,
+        "eval_seed": trial.seed,
+        "graphs": {name: figures for name, figures in others.items() if name not in CONTROLS},
+        "controls": {name: figures for name, figures in others.items() if name in CONTROLS},
+    }
+
+
+def as_text(method: str, summary: Summary) -> str:
+    lines = [
+        "{ways}-way {shots}-shot on {split} classes, {episodes:,} {protocol} episodes".format_map(summary),
+        f"  {method:24}{summary['accuracy']:6.2f} ± {summary['ci95']:.2f}%",
+    ]
+    for name, other in (summary["graphs"] | summary["controls"]).items():
+        lead = f"{method} {other['difference']:+.2f} ± {other['difference_ci95']:.2f}"
+        lines.append(f"  {name:24}{other['accuracy']:6.2f} ± {other['ci95']:.2f}%   {lead}")
+    return "\n".join(lines)

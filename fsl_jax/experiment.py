@@ -1,0 +1,120 @@
+"""A whole experiment in one call: prepare, pre-train, meta-train, evaluate."""
+
+import platform
+import time
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from fsl_jax import __version__
+from fsl_jax.config.checks import check_config
+from fsl_jax.data.episodes import SAMPLER_VERSION
+from fsl_jax.data.feed import open_feed
+from fsl_jax.devices import Devices, describe_hardware
+from fsl_jax.errors import UserError, unknown
+from fsl_jax.evaluation.episodic import Trial, evaluate
+from fsl_jax.evaluation.summary import summarise
+from fsl_jax.files import write_json
+from fsl_jax.network import Variables, count_parameters, with_backbone
+from fsl_jax.plan import Plan
+from fsl_jax.progress import say
+from fsl_jax.training import backbone_file, meta
+from fsl_jax.training.backbone_file import Pretrained, load_backbone
+from fsl_jax.training.estimate import in_words, training_seconds
+from fsl_jax.training.metrics import stage_seconds
+from fsl_jax.training.pretrain import pretrain
+from fsl_jax.training.standardise import standardise
+from fsl_jax.workdir import check_workdir, claim_workdir
+
+MODES = ("train", "eval")
+RESULTS_VERSION = 1
+
+
+def run(config: ConfigDict, workdir: str | Path, mode: str = "train") -> dict[str, Any]:
+    """Runs or resumes an experiment, and returns what it writes to `results.json`.
+
+    Args:
+        mode: `eval` only evaluates the workdir's best checkpoint.
+
+    Raises:
+        UserError: for bad input, before the workdir is touched; or for a non-finite loss.
+    """
+    workdir = Path(workdir).expanduser()
+    if mode not in MODES:
+        raise unknown("mode", mode, MODES)
+    check_config(config)
+    check_workdir(workdir, config)
+    if mode == "eval" and meta.steps_done(workdir) is None:
+        raise UserError(f"{workdir} holds no trained model to evaluate.\nTrain one there first, without --mode=eval.")
+
+    start = time.monotonic()
+    plan = Plan.prepare(config, Devices.local())
+    data_seconds = round(time.monotonic() - start, 2)
+    say(str(plan.dataset))
+    fresh = meta.fresh_variables(plan)
+    hashes, given = {"data_fingerprint": plan.dataset.fingerprint}, None
+    if mode == "train":
+        given = load_backbone(config.backbone.init, fresh, plan.dataset) if config.backbone.init else None
+        hashes["init_digest"] = given.digest if given else ""
+
+    with claim_workdir(workdir, config, hashes):
+        model = f"{config.method.name} on {config.backbone.name}, {count_parameters(fresh):,} parameters"
+        say(f"{model}, on {plan.devices}, in {workdir}")
+        if mode == "train" and meta.steps_done(workdir) != config.train.steps:
+            _train(plan, fresh, given, workdir)
+        return _report(plan, workdir, data_seconds)
+
+
+def _train(plan: Plan, fresh: Variables, given: Pretrained | None, workdir: Path) -> None:
+    config, split, file = plan.config, plan.dataset.splits["train"], workdir / backbone_file.FILE
+    pretraining = config.pretrain.steps > 0 and not given and not file.exists()
+    if config.budget == "paper" and plan.devices.on_cpu:
+        say(
+            f"This is the paper's recipe. On this CPU it will take {in_words(training_seconds(plan, fresh, pretraining))}."
+            "\nFor a short one, add the option budget=cpu, as in --config=FILE.py:budget=cpu."
+        )
+    feed = open_feed(split, plan.devices, config.data.placement)
+    if pretraining:
+        Pretrained(pretrain(plan, fresh, feed, workdir), split.digests).save(file)
+    elif given:
+        given.save(file)
+    variables = fresh
+    if file.exists():
+        backbone = plan.devices.replicate(load_backbone(file, fresh, plan.dataset).variables)
+        variables = standardise(plan, with_backbone(fresh, backbone))
+    meta.meta_train(plan, variables, feed, workdir)
+
+
+def _report(plan: Plan, workdir: Path, data_seconds: float) -> dict[str, Any]:
+    config, trial, start = plan.config, plan.final_trial, time.monotonic()
+    variables, step = meta.best_variables(plan, workdir)
+    accuracies = evaluate(plan.network, variables, trial, plan.devices)
+    libraries = {name: metadata.version(name) for name in ("jax", "flax", "optax")}
+    results = summarise(trial, accuracies) | {
+        "method": config.method.name,
+        "backbone": config.backbone.name,
+        "data": config.data.name,
+        "data_fingerprint": plan.dataset.fingerprint,
+        "seed": config.seed,
+        "checkpoint_step": step,
+        "seconds": {"data": data_seconds, "pretrain": 0.0, "train": 0.0}
+        | stage_seconds(workdir)
+        | {"eval": round(time.monotonic() - start, 2)},
+        "hardware": describe_hardware(plan.devices),
+        "versions": {"fsl_jax": __version__, "python": platform.python_version(), **libraries},
+        "sampler_version": SAMPLER_VERSION,
+        "format_version": RESULTS_VERSION,
+    }
+    (workdir / "evaluations").mkdir(exist_ok=True)
+    per_episode = {name: values.round(4).tolist() for name, values in accuracies.items()}
+    write_json(workdir / "evaluations" / f"{_name(trial)}.json", results | {"per_episode": per_episode}, indent=None)
+    write_json(workdir / "results.json", results)
+    return results
+
+
+def _name(trial: Trial) -> str:
+    shape = trial.shape
+    sizes = f"{shape.ways}way-{shape.shots}shot-{shape.unlabelled}unlabelled-{shape.queries}query"
+    return f"{trial.split.name}-{sizes}-{shape.protocol}-{trial.episodes}episodes-seed{trial.seed}"

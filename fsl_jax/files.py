@@ -1,0 +1,21 @@
+"""Writing files that are whole or absent, whenever the process dies."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    partial = path.with_name(path.name + PARTIAL)
+    with partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
+    write_atomically(path, (json.dumps(content, indent=indent) + "\n").encode())

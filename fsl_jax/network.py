@@ -1,0 +1,97 @@
+"""A backbone and a method joined at the features, with the episode axis added."""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from fsl_jax.backbones.features import Features, Images
+from fsl_jax.data.episodes import Draw
+from fsl_jax.methods.base import Episode, Method, Prediction
+
+EPISODE_AXIS = "episode"
+
+# Flax collections (`params`, `batch_stats`), each keyed by part: backbone, standardiser, method.
+Variables = dict[str, Any]
+
+
+class Standardiser(nn.Module):
+    """Centres features on the base classes' mean and scales them, as a whole, to unit variance.
+
+    It is the identity until it is called once with `fit`, and is fixed from then on.
+    """
+
+    @nn.compact
+    def __call__(self, features: Features, fit: bool = False) -> Features:
+        centre = self.variable("batch_stats", "centre", jnp.zeros, features.last.shape[-1])
+        spread = self.variable("batch_stats", "spread", jnp.ones, ())
+        if fit:
+            centre.value = features.last.mean(axis=0)
+            spread.value = jnp.sqrt(features.last.var(axis=0).mean() + 1e-12)
+        return Features((features.last - centre.value) / spread.value)
+
+
+class Network(nn.Module):
+    """Everything between images and predictions. Episodes here have a leading episode axis."""
+
+    backbone: nn.Module
+    method: Method
+    image_size: int
+
+    def setup(self) -> None:
+        self.standardiser = Standardiser()
+
+    def embed(self, images: Images, train: bool = False) -> Features:
+        return self.standardiser(self.backbone(images, train))
+
+    def fit_standardiser(self, features: Features) -> Features:
+        return self.standardiser(features, fit=True)
+
+    def __call__(self, episodes: Episode) -> Prediction:
+        return _each_episode(lambda method, episode: method(episode, False))(self.method, episodes)
+
+    def loss(self, episodes: Episode, query_labels: Int[Array, "episodes query"]) -> Float[Array, ""]:
+        losses = _each_episode(lambda method, *episode: method.loss(*episode))(self.method, episodes, query_labels)
+        return losses.mean()
+
+
+def join(backbone: nn.Module, method: Method, image_size: int) -> Network:
+    """A network whose method pools its batch statistics over episodes."""
+    return Network(backbone, method.clone(axis_name=EPISODE_AXIS), image_size)
+
+
+def initialise(network: Network, key: PRNGKeyArray, images: Images, draws: Draw) -> Variables:
+    """Fresh weights for images and episodes of these shapes."""
+
+    def loss(network: Network) -> Float[Array, ""]:
+        return network.loss(gather(network.embed(images), draws), draws.query_labels)
+
+    return dict(network.init(key, method=loss))
+
+
+def gather(features: Features, draws: Draw) -> Episode:
+    """The episodes that `draws` picks from a table of features. Query labels stay behind."""
+    return Episode(features.last[draws.support], draws.labels, features.last[draws.query], draws.ways)
+
+
+def with_backbone(variables: Variables, source: Variables) -> Variables:
+    """`variables` with the backbone of `source`."""
+    return {kind: parts | only_backbone(source).get(kind, {}) for kind, parts in variables.items()}
+
+
+def only_backbone(variables: Variables) -> Variables:
+    return {kind: {"backbone": parts["backbone"]} for kind, parts in variables.items() if "backbone" in parts}
+
+
+def count_parameters(variables: Variables) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+
+
+def _each_episode(function: Callable[..., Any]) -> Callable[..., Any]:
+    shared = {"params": None, "batch_stats": None}
+    return nn.vmap(
+        function, variable_axes=shared, split_rngs={"params": False, "dropout": True}, axis_name=EPISODE_AXIS
+    )

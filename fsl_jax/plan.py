@@ -1,0 +1,92 @@
+"""A config turned into the objects that training and evaluation work with."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from fsl_jax.backbones import BACKBONES
+from fsl_jax.data.dataset import Dataset, load_dataset
+from fsl_jax.data.episodes import EpisodeShape
+from fsl_jax.devices import Devices
+from fsl_jax.evaluation.episodic import Trial
+from fsl_jax.methods import METHODS
+from fsl_jax.network import Network, join
+
+# A stage is validated about once in this many steps at most, so that short runs stay short.
+STEPS_PER_VALIDATION = 100
+FEWEST_VALIDATION_EPISODES = 8
+# Far from any `eval.seed` that people pick, so that a report on validation classes has new episodes.
+VALIDATION_SEED = 2**31
+
+Built = TypeVar("Built")
+
+
+def build(kind: Callable[..., Built], section: Mapping[str, Any] | ConfigDict, **overrides: Any) -> Built:
+    """Makes a dataclass from those fields of a config section that it has."""
+    wanted = {field.name for field in dataclasses.fields(kind)} - {"name", "parent"}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in (dict(section) | overrides).items() if name in wanted})
+
+
+def episode_shape(config: ConfigDict) -> EpisodeShape:
+    return build(EpisodeShape, config.episode)
+
+
+def eval_shape(config: ConfigDict) -> EpisodeShape:
+    """`eval.*` where it is set, and `episode.*` elsewhere."""
+    return build(EpisodeShape, config.episode, **{name: x for name, x in config.eval.items() if x is not None})
+
+
+def frozen_steps(config: ConfigDict) -> int:
+    return round(config.train.steps * config.train.frozen_fraction)
+
+
+def build_network(config: ConfigDict, devices: Devices) -> Network:
+    dtype = config.backbone.dtype
+    dtype = ("float32" if devices.on_cpu else "bfloat16") if dtype == "auto" else dtype
+    backbone = build(BACKBONES[config.backbone.name], config.backbone, dtype=jnp.dtype(dtype))
+    return join(backbone, build(METHODS[config.method.name], config.method), config.data.image_size)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """One experiment, ready to run."""
+
+    config: ConfigDict
+    dataset: Dataset
+    network: Network
+    devices: Devices
+
+    @classmethod
+    def prepare(cls, config: ConfigDict, devices: Devices) -> Self:
+        """Loads the data, and refuses episodes that it cannot fill."""
+        data = config.data
+        dataset = load_dataset(data.name, data.path, data.store_size or data.image_size, data.split_seed)
+        plan = cls(config, dataset, build_network(config, devices), devices)
+        for split in ("train", "val"):
+            dataset.splits[split].check(episode_shape(config), "episode")
+        plan.final_trial.split.check(plan.final_trial.shape, "eval")
+        return plan
+
+    @property
+    def final_trial(self) -> Trial:
+        wanted = self.config.eval
+        return Trial(self.dataset.splits[wanted.split], eval_shape(self.config), wanted.episodes, wanted.seed)
+
+    def validation_trial(self, steps: int) -> Trial:
+        """The episodes that rank a stage's checkpoints. They do not depend on `eval.*`."""
+        episodes = min(self.config.validation.episodes, max(2 * steps, FEWEST_VALIDATION_EPISODES))
+        return Trial(self.dataset.splits["val"], episode_shape(self.config), episodes, VALIDATION_SEED)
+
+    def validation_steps(self, steps: range) -> frozenset[int]:
+        """Evenly spaced step counts within `steps`, the last at its end."""
+        rounds = min(self.config.validation.rounds, math.ceil(len(steps) / STEPS_PER_VALIDATION))
+        return frozenset(steps.start + len(steps) * (i + 1) // rounds for i in range(rounds))
+
+    def seed(self, purpose: str) -> int:
+        """A seed of its own for each use of the training seed."""
+        return int(np.random.SeedSequence([self.config.seed, *purpose.encode()]).generate_state(1)[0])

@@ -1,0 +1,1 @@
+"""Steps, the loop that runs them, optimisers and checkpoints."""

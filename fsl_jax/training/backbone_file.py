@@ -1,0 +1,67 @@
+"""A pre-trained backbone in one safetensors file, which `backbone.init` reads."""
+
+import dataclasses
+import hashlib
+from pathlib import Path
+
+import jax
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+from safetensors import SafetensorError, safe_open
+
+from fsl_jax.data.dataset import SPLIT_TITLES, Dataset
+from fsl_jax.errors import UserError, some
+from fsl_jax.files import write_atomically
+from fsl_jax.network import Variables, only_backbone
+
+FILE = "backbone.safetensors"
+FORMAT = "fsl_jax backbone 1"
+
+
+@dataclasses.dataclass(frozen=True)
+class Pretrained:
+    """A backbone's weights, and the digests of the classes that it was trained on."""
+
+    variables: Variables
+    classes: list[str]
+
+    @property
+    def digest(self) -> str:
+        leaves = jax.tree.leaves(self.variables)
+        return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in leaves)).hexdigest()[:16]
+
+    def save(self, path: Path) -> None:
+        arrays = {name: np.array(x, order="C") for name, x in flatten_dict(self.variables, sep="/").items()}
+        write_atomically(path, safetensors.numpy.save(arrays, {"format": FORMAT, "classes": " ".join(self.classes)}))
+
+
+def load_backbone(source: str | Path, like: Variables, dataset: Dataset) -> Pretrained:
+    """Reads a file or a workdir's, refusing another network's weights and any that saw held-out classes."""
+    path = Path(source).expanduser()
+    path = path / FILE if path.is_dir() else path
+    pretrained = _read(path)
+    if jax.tree.map(np.shape, pretrained.variables) != jax.tree.map(np.shape, only_backbone(like)):
+        raise UserError(f"{path} holds another network's weights.\nUse the backbone that it was trained with.")
+    seen = set(pretrained.classes)
+    for split in (dataset.splits["val"], dataset.splits["test"]):
+        if leaked := [name for name, digest in zip(split.class_names, split.digests, strict=True) if digest in seen]:
+            raise UserError(
+                f"{path} was trained on these {SPLIT_TITLES[split.name]} classes: {some(leaked)}.\n"
+                "Use the split that it was trained with, or unset backbone.init to pre-train afresh."
+            )
+    return pretrained
+
+
+def _read(path: Path) -> Pretrained:
+    remedy = f"Set backbone.init to a workdir that has finished pre-training, or to its {FILE}."
+    if not path.is_file():
+        raise UserError(f"{path} does not exist.\n{remedy}")
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+    except SafetensorError as error:
+        raise UserError(f"{path} is not a whole safetensors file.\n{remedy}") from error
+    if metadata.get("format") != FORMAT:
+        raise UserError(f"{path} has the format {metadata.get('format')!r}, not {FORMAT!r}.\n{remedy}")
+    return Pretrained(unflatten_dict(safetensors.numpy.load_file(path), sep="/"), metadata["classes"].split())

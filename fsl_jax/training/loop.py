@@ -1,0 +1,143 @@
+"""The loop that every stage runs: step, log, validate, save, and resume where it stopped."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from fsl_jax.errors import UserError
+from fsl_jax.network import Variables
+from fsl_jax.progress import Progress, say
+from fsl_jax.training.checkpoints import Checkpoints
+from fsl_jax.training.metrics import MetricsLog, stage_seconds
+from fsl_jax.training.steps import Loss, State
+
+# How many steps the host may run ahead of the devices.
+IN_FLIGHT = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """Steps that share one compiled function, called as `step(state, *batch)`.
+
+    Attributes:
+        batches: gives the batches of any tail of `steps`.
+        images: how many images, or their features, a step takes.
+    """
+
+    steps: range
+    step: Callable[..., tuple[State, Loss]]
+    batches: Callable[[range], Iterator[tuple[Any, ...]]]
+    images: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """Phases in turn, validated after `validation_steps` and at the end.
+
+    Attributes:
+        validate: the accuracy, in per cent, of the weights after that many steps.
+    """
+
+    name: str
+    phases: list[Phase]
+    validate: Callable[[Variables, int], float]
+    validation_steps: frozenset[int]
+    log_every: int
+    checkpoint_seconds: float
+
+    @property
+    def steps(self) -> int:
+        return self.phases[-1].steps.stop
+
+
+def run_stage(stage: Stage, state: State, workdir: Path) -> Variables:
+    """Trains from the latest checkpoint, or else from `state`, and returns the best weights."""
+    with Checkpoints(checkpoint_folder(workdir, stage.name)) as checkpoints:
+        if not checkpoints:
+            checkpoints.save(0, state, None)
+        elif checkpoints.latest < stage.steps:
+            say(f"{stage.name}: resuming from step {checkpoints.latest:,}")
+            state = checkpoints.restore(checkpoints.latest, state)
+        if checkpoints.latest < stage.steps:
+            state = _train(stage, state, checkpoints, workdir)
+        return checkpoints.restore(checkpoints.best, state).variables
+
+
+def checkpoint_folder(workdir: Path, stage: str) -> Path:
+    return workdir / "checkpoints" / stage
+
+
+def _train(stage: Stage, state: State, checkpoints: Checkpoints, workdir: Path) -> State:
+    start = checkpoints.latest
+    with MetricsLog(workdir, stage.name, start) as log, Progress(stage.name, stage.steps, "step", start) as progress:
+        saved = time.monotonic()
+        began = saved - stage_seconds(workdir).get(stage.name, 0)
+        window = _Window()
+        for step, phase, batch in _batches(stage, start):
+            state, loss = phase.step(state, *batch)
+            window.add(loss, phase.images)
+            progress.advance()
+            validating = step in stage.validation_steps or step == stage.steps
+            saving = validating or time.monotonic() - saved >= stage.checkpoint_seconds
+            if not (saving or step % stage.log_every == 0):
+                continue
+            figures = window.figures()
+            if not math.isfinite(figures["loss"]) or (saving and not _is_finite(state)):
+                raise _diverged(stage.name, step, checkpoints.latest)
+            progress.note(f"loss {figures['loss']:.3f}, {figures['images_per_second']:,.0f} images/s")
+            if validating:
+                figures["val_accuracy"] = stage.validate(state.variables, step)
+                say(
+                    f"{stage.name}: step {step:,}, loss {figures['loss']:.3f}, validation {figures['val_accuracy']:.2f}%"
+                )
+            log.write(step, figures | {"seconds": round(time.monotonic() - began, 2)})
+            if saving:
+                checkpoints.save(step, state, figures.get("val_accuracy"))
+                saved = time.monotonic()
+            window = _Window()
+    return state
+
+
+def _batches(stage: Stage, start: int) -> Iterator[tuple[int, Phase, tuple[Any, ...]]]:
+    """Each batch that is left, with the number of steps done once it has been trained on."""
+    for phase in stage.phases:
+        if steps := range(max(start, phase.steps.start), phase.steps.stop):
+            for step, batch in enumerate(phase.batches(steps), steps.start + 1):
+                yield step, phase, batch
+
+
+class _Window:
+    """The steps since the last row of metrics. Their losses stay on the device until then."""
+
+    def __init__(self) -> None:
+        self._losses: list[Loss] = []
+        self._images = 0
+        self._start = time.monotonic()
+
+    def add(self, loss: Loss, images: int) -> None:
+        self._losses.append(loss)
+        self._images += images
+        if len(self._losses) > IN_FLIGHT:
+            self._losses[-1 - IN_FLIGHT].block_until_ready()
+
+    def figures(self) -> dict[str, float]:
+        loss = float(np.mean(jax.device_get(self._losses)))
+        return {"loss": loss, "images_per_second": round(self._images / (time.monotonic() - self._start), 2)}
+
+
+def _is_finite(state: State) -> bool:
+    return all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(jax.device_get(state)))
+
+
+def _diverged(stage: str, step: int, saved: int) -> UserError:
+    return UserError(
+        f"The loss or the weights are not finite by step {step:,} of {stage}. "
+        f"The last good checkpoint, from step {saved:,}, is kept.\n"
+        f"Lower the learning rates under {stage}.* and start again in a new workdir."
+    )

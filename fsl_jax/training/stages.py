@@ -1,0 +1,33 @@
+"""What the two stages have in common."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from fsl_jax.network import Variables
+from fsl_jax.plan import Plan
+from fsl_jax.training.loop import Phase, Stage
+from fsl_jax.training.steps import State, Update
+
+FEWEST_ROWS = 20
+
+
+def first_state(plan: Plan, stage: str, variables: Variables, updates: tuple[Update, ...]) -> State:
+    """A stage's state at step 0, in arrays of its own, which the steps may donate."""
+    return plan.devices.jit(_first_state, updates)(plan.devices.replicate(np.uint32(plan.seed(stage))), variables)
+
+
+def _first_state(updates: tuple[Update, ...], seed: Array, variables: Variables) -> State:
+    opt_states = {update.name: update.init(variables) for update in updates}
+    return State(jnp.zeros((), jnp.int32), seed, jax.tree.map(jnp.copy, variables), opt_states)
+
+
+def make_stage(plan: Plan, name: str, phases: list[Phase], validate: Callable[[Variables, int], float]) -> Stage:
+    """Spreads validation over each phase, and logs often enough to draw a short run's curve."""
+    validation_steps = frozenset().union(*(plan.validation_steps(phase.steps) for phase in phases))
+    log = plan.config.log
+    log_every = min(log.every, max(phases[-1].steps.stop // FEWEST_ROWS, 1))
+    return Stage(name, phases, validate, validation_steps, log_every, log.checkpoint_seconds)

@@ -1,0 +1,118 @@
+"""One update of the weights, as pure functions. Settings come first, so that `jit` can fix them."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import optax
+from flax import struct
+from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8, UInt32
+
+from fsl_jax.backbones.features import Features, Images
+from fsl_jax.data.augment import Augmentation, augment
+from fsl_jax.data.episodes import Draw
+from fsl_jax.network import Network, Variables, gather
+from fsl_jax.training.optimisers import Optimiser
+
+Loss = Float[Array, ""]
+Stored = UInt8[Array, "batch store store 3"]
+
+
+@struct.dataclass
+class State:
+    """All that a stage needs to go on. Its randomness comes from `seed` and `step` alone.
+
+    Attributes:
+        opt_states: one Optax state for each `Update.name` of the stage.
+    """
+
+    step: Int[Array, ""]
+    seed: UInt32[Array, ""]
+    variables: Variables
+    opt_states: dict[str, optax.OptState]
+
+    def keys(self) -> PRNGKeyArray:
+        """This step's keys for augmentation and for dropout."""
+        return jax.random.split(jax.random.fold_in(jax.random.key(self.seed), self.step))
+
+
+@dataclasses.dataclass(frozen=True)
+class Update:
+    """An optimiser, applied to all parts of the weights but the `frozen` ones."""
+
+    name: str
+    optimiser: Optimiser
+    frozen: tuple[str, ...] = ()
+
+    def trained(self, variables: Variables) -> dict[str, Any]:
+        return {part: params for part, params in variables["params"].items() if part not in self.frozen}
+
+    def init(self, variables: Variables) -> optax.OptState:
+        return self.optimiser.transformation().init(self.trained(variables))
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """How stored images reach the backbone: the central `crop`, varied, at `size` pixels."""
+
+    augmentation: Augmentation
+    crop: int
+    size: int
+
+    def __call__(self, key: PRNGKeyArray, images: Stored) -> Images:
+        return augment(key, images, self.augmentation, self.crop, self.size)
+
+
+class Classifier(nn.Module):
+    """A backbone under a linear layer over all training classes."""
+
+    backbone: nn.Module
+    classes: int
+
+    @nn.compact
+    def __call__(self, images: Images, train: bool = False) -> Float[Array, "batch classes"]:
+        return nn.Dense(self.classes, name="head")(self.backbone(images, train).last)
+
+
+def pretrain_step(
+    classifier: Classifier, update: Update, view: View, state: State, images: Stored, labels: Int[Array, " batch"]
+) -> tuple[State, Loss]:
+    """Supervised cross-entropy on a batch of images."""
+    seen = view(state.keys()[0], images)
+
+    def loss(classifier: Classifier) -> Loss:
+        return optax.softmax_cross_entropy_with_integer_labels(classifier(seen, train=True), labels).mean()
+
+    return _descend(classifier, loss, update, state)
+
+
+def frozen_step(network: Network, update: Update, state: State, features: Features, draws: Draw) -> tuple[State, Loss]:
+    """The method's loss on episodes drawn from cached features."""
+    return _descend(network, lambda network: network.loss(gather(features, draws), draws.query_labels), update, state)
+
+
+def joint_step(
+    network: Network, update: Update, view: View, state: State, images: Stored, draws: Draw
+) -> tuple[State, Loss]:
+    """The method's loss through the backbone, on episodes drawn from a batch of images."""
+    seen = view(state.keys()[0], images)
+
+    def loss(network: Network) -> Loss:
+        return network.loss(gather(network.embed(seen, train=True), draws), draws.query_labels)
+
+    return _descend(network, loss, update, state)
+
+
+def _descend(module: nn.Module, loss: Callable[[Any], Loss], update: Update, state: State) -> tuple[State, Loss]:
+    def objective(trained: dict[str, Any]) -> tuple[Loss, Variables]:
+        variables = state.variables | {"params": state.variables["params"] | trained}
+        return nn.apply(loss, module, mutable="batch_stats")(variables, rngs={"dropout": state.keys()[1]})
+
+    trained = update.trained(state.variables)
+    (value, statistics), gradients = jax.value_and_grad(objective, has_aux=True)(trained)
+    changes, opt_state = update.optimiser.transformation().update(gradients, state.opt_states[update.name], trained)
+    params = state.variables["params"] | optax.apply_updates(trained, changes)
+    variables = state.variables | statistics | {"params": params}
+    return State(state.step + 1, state.seed, variables, state.opt_states | {update.name: opt_state}), value

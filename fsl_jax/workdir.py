@@ -1,0 +1,80 @@
+"""A workdir belongs to one experiment, and to one run at a time."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from ml_collections import ConfigDict
+
+from fsl_jax.config.fields import default_config, flatten
+from fsl_jax.errors import UserError, some
+from fsl_jax.files import PARTIAL, write_json
+
+FORMAT_VERSION = 1
+CONFIG, LOCK = "config.json", ".lock"
+# These may change between runs of one experiment. The paths' contents are compared by hash.
+FREE = ("eval.", "log.", "budget", "data.path", "data.placement", "backbone.init")
+HASHES = {"data_fingerprint": "the data's fingerprint", "init_digest": "the hash of backbone.init"}
+
+
+def check_workdir(workdir: Path, config: ConfigDict, hashes: dict[str, str] | None = None) -> None:
+    """Refuses a folder that is neither empty nor this experiment's. Writes nothing."""
+    if not (workdir / CONFIG).exists():
+        if workdir.exists() and (not workdir.is_dir() or any(map(_is_foreign, workdir.iterdir()))):
+            raise _not_a_workdir(workdir)
+        return
+    # A field that is newer than the workdir had its default.
+    stored = flatten(default_config()) | flatten(_read(workdir))
+    wanted = json.loads(json.dumps(flatten(config))) | (hashes or {})
+    differences = [
+        f"{HASHES.get(name, name)} is {stored.get(name)!r} there and {value!r} here"
+        for name, value in wanted.items()
+        if not name.startswith(FREE) and stored.get(name) != value
+    ]
+    if differences:
+        raise UserError(
+            f"{workdir} holds another experiment: {some(differences)}.\n"
+            "Choose another --workdir, or give the same settings to resume."
+        )
+
+
+@contextlib.contextmanager
+def claim_workdir(workdir: Path, config: ConfigDict, hashes: dict[str, str]) -> Iterator[None]:
+    """Holds the workdir for this run. The system frees it when the process ends, however it ends."""
+    check_workdir(workdir, config, hashes)
+    workdir.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(workdir / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"{workdir} is in use by another run.\nWait for it, or choose another --workdir.") from None
+    with lock:
+        # Another run may have come and gone since the first look.
+        check_workdir(workdir, config, hashes)
+        if not (workdir / CONFIG).exists():
+            write_json(workdir / CONFIG, {"format_version": FORMAT_VERSION, **hashes, **config.to_dict()})
+        yield
+
+
+def _read(workdir: Path) -> dict[str, Any]:
+    try:
+        stored = json.loads((workdir / CONFIG).read_bytes())
+        newer = stored["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError) as error:
+        raise _not_a_workdir(workdir) from error
+    if newer:
+        raise UserError(f"{workdir} was written by a newer fsl_jax.\nUpgrade fsl_jax to open it.")
+    return stored
+
+
+def _is_foreign(entry: Path) -> bool:
+    """Logs are allowed, since a shell or a scheduler creates them before the run starts."""
+    return not (
+        entry.name.startswith(".") or entry.name == "lost+found" or entry.suffix in (PARTIAL, ".log", ".out", ".err")
+    )
+
+
+def _not_a_workdir(workdir: Path) -> UserError:
+    return UserError(f"{workdir} holds something other than an fsl_jax run.\nGive --workdir a new or empty folder.")
