@@ -12,7 +12,7 @@ def get_config(options: str = "") -> ConfigDict:
     if config.budget == "cpu":
         recipes.hgnn_cpu(config, pretrain_steps=18_000, frozen_steps=1_000, joint_steps=400)
     else:
-        recipes.hgnn_paper(config, training_images=38_400)
+        recipes.hgnn_paper(config, pretrain_steps=150_000)
     config.backbone.update(pooling="flatten" if config.backbone.name == "conv4" else "mean", dropblock_size=2)
     config.pretrain.augment.update(min_area=1.0, shift=0.125, flip=True, jitter=0.4)
     config.train.augment.update(shift=0.125, flip=True, jitter=0.4)

@@ -14,5 +14,5 @@ def get_config(options: str = "") -> ConfigDict:
         config.pretrain.update(small_size=48, small_fraction=0.9)
         config.pretrain.augment.update(min_area=0.25, flip=True, jitter=0.4)
     else:
-        recipes.hgnn_paper(config, training_images=38_400)
+        recipes.hgnn_paper(config, pretrain_steps=150_000)
     return config

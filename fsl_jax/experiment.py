@@ -71,10 +71,9 @@ def _train(plan: Plan, fresh: Variables, given: Pretrained | None, workdir: Path
     config, split, file = plan.config, plan.dataset.splits["train"], workdir / backbone_file.FILE
     pretraining = config.pretrain.steps > 0 and not given and not file.exists()
     if config.budget == "paper" and plan.devices.on_cpu:
-        say(
-            f"This is the paper's recipe. On this CPU it will take {in_words(training_seconds(plan, fresh, pretraining))}."
-            "\nFor a short one, add the option budget=cpu, as in --config=FILE.py:budget=cpu."
-        )
+        duration = in_words(training_seconds(plan, fresh, pretraining))
+        say(f"This is the paper's recipe. On this CPU it will take {duration}.")
+        say("For a short one, add the option budget=cpu, as in --config=FILE.py:budget=cpu.")
     feed = open_feed(split, plan.devices, config.data.placement)
     if pretraining:
         Pretrained(pretrain(plan, fresh, feed, workdir), split.digests).save(file)

@@ -44,7 +44,8 @@ RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     ),
     "above 0": (
         lambda x: 0 < x < math.inf,
-        "shots queries episodes frozen_episodes batch_size learning_rate frozen_learning_rate temperature decay_every decay_factor rounds every adjacency_width dropblock_size",
+        "shots queries episodes frozen_episodes batch_size learning_rate frozen_learning_rate temperature "
+        "decay_every decay_factor rounds every adjacency_width dropblock_size",
     ),
     "2 or more": (lambda x: x >= 2, "ways eval.episodes"),
     "from 0 to 1": (lambda x: 0 <= x <= 1, "frozen_fraction small_fraction shift jitter"),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from fsl_jax.config.fields import flatten
+from fsl_jax.config.fields import default_config, flatten
 from fsl_jax.config.values import parse_value
 from fsl_jax.errors import UserError, unknown
 
@@ -68,4 +68,5 @@ def _override(config: ConfigDict, field: str, text: str) -> None:
         raise unknown("field", field, (name for name in known if name.split(".")[0] == nearest.split(".")[0]))
     parent, _, name = field.rpartition(".")
     section = config[parent] if parent else config
-    section[name] = parse_value(field, text, section.get_type(name))
+    unset = text.lower() == "none" and flatten(default_config()).get(field, 0) is None
+    section[name] = None if unset else parse_value(field, text, section.get_type(name))

@@ -5,12 +5,11 @@ from ml_collections import ConfigDict
 PHOTO_AUGMENTATION = {"min_area": 0.08, "flip": True, "jitter": 0.4}
 
 
-def hgnn_paper(config: ConfigDict, training_images: int) -> None:
+def hgnn_paper(config: ConfigDict, pretrain_steps: int) -> None:
     """HGNN's paper gives no schedule, so this follows FEAT's, its nearest relative with a known one."""
     conv4 = config.backbone.name == "conv4"
-    config.backbone.pooling = "mean"
     config.pretrain.update(
-        steps=500 * training_images // 128,
+        steps=pretrain_steps,
         batch_size=128,
         optimiser="adam" if conv4 else "sgd",
         learning_rate=1e-3 if conv4 else 0.1,

@@ -8,9 +8,7 @@ WANTED = {int: "a whole number", float: "a number", bool: "true or false"}
 
 
 def parse_value(name: str, text: str, kind: type) -> Any:
-    """`text` as a `kind`. `None` unsets a number."""
-    if kind in (int, float) and text.lower() == "none":
-        return None
+    """`text` as a `kind`."""
     try:
         return {"true": True, "false": False}[text.lower()] if kind is bool else kind(text)
     except (KeyError, ValueError):

@@ -92,10 +92,8 @@ def _train(stage: Stage, state: State, checkpoints: Checkpoints, workdir: Path) 
                 raise _diverged(stage.name, step, checkpoints.latest)
             progress.note(f"loss {figures['loss']:.3f}, {figures['images_per_second']:,.0f} images/s")
             if validating:
-                figures["val_accuracy"] = stage.validate(state.variables, step)
-                say(
-                    f"{stage.name}: step {step:,}, loss {figures['loss']:.3f}, validation {figures['val_accuracy']:.2f}%"
-                )
+                figures["val_accuracy"] = accuracy = stage.validate(state.variables, step)
+                say(f"{stage.name}: step {step:,}, loss {figures['loss']:.3f}, validation {accuracy:.2f}%")
             log.write(step, figures | {"seconds": round(time.monotonic() - began, 2)})
             if saving:
                 checkpoints.save(step, state, figures.get("val_accuracy"))

@@ -1,0 +1,49 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from fsl_jax.backbones import BACKBONES, Conv4, ResNet12
+from fsl_jax.backbones.resnet12 import DropBlock
+from fsl_jax.network import count_parameters
+
+KEY = jax.random.key(0)
+IMAGES = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
+SMALL = [Conv4(width=8), ResNet12(widths=(4, 4, 8, 8))]
+
+
+def shapes(backbone, size):
+    return jax.eval_shape(backbone.init_with_output, KEY, jnp.zeros((1, size, size, 3)))
+
+
+@pytest.mark.parametrize(("name", "count", "dim"), [("conv4", 113_088, 64), ("resnet12", 12_424_320, 640)])
+def test_published_sizes(name, count, dim):
+    features, variables = shapes(BACKBONES[name](), 84)
+    assert (count_parameters(variables), features.last.shape) == (count, (1, dim))
+
+
+@pytest.mark.parametrize(("size", "dim"), [(28, 64), (32, 256), (84, 1600)])
+def test_flattened_width_follows_the_image(size, dim):
+    assert shapes(Conv4(pooling="flatten"), size)[0].last.shape == (1, dim)
+
+
+@pytest.mark.parametrize("backbone", SMALL, ids=lambda backbone: type(backbone).__name__)
+def test_features_depend_on_the_image_alone_in_any_number_format(backbone):
+    variables = jax.jit(backbone.init)(KEY, IMAGES)
+    embed = jax.jit(backbone.apply)
+    features = embed(variables, IMAGES).last
+    np.testing.assert_allclose(embed(variables, IMAGES[:1] / 255).last, features[:1], atol=1e-5)
+
+    halved = jax.jit(backbone.clone(dtype=jnp.bfloat16).apply)(variables, IMAGES).last
+    assert halved.dtype == jnp.float32
+    np.testing.assert_allclose(halved, features, atol=0.05 * np.abs(features).max())
+
+
+@pytest.mark.parametrize(("steps", "rate"), [(49, 0.05), (1000, 0.1)])
+def test_dropblock_ramps_up_and_keeps_the_mean(steps, rate):
+    state = {"batch_stats": {"steps": jnp.array(steps)}}
+    drop = DropBlock(0.1, size=2, ramp_steps=100)
+    y, updated = drop.apply(state, jnp.ones((32, 6, 6, 32)), True, rngs={"dropout": KEY}, mutable="batch_stats")
+    assert (y == 0).mean() == pytest.approx(rate, rel=0.15)
+    assert y.mean() == pytest.approx(1, abs=1e-3)
+    assert updated["batch_stats"]["steps"] == steps + 1

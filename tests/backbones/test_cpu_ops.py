@@ -1,0 +1,60 @@
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+
+from fsl_jax.backbones import cpu_ops
+from fsl_jax.backbones.conv4 import ConvBlock
+from fsl_jax.devices import Devices
+from tests.helpers import assert_trees_close
+
+random = np.random.default_rng(0)
+
+
+def value_and_gradients(function, *inputs):
+    value, pull_back = jax.vjp(function, *inputs)
+    return value, pull_back(jax.random.normal(jax.random.key(1), value.shape))
+
+
+def compiled(function, *inputs):
+    """With the compiler options that training uses."""
+    return Devices.local(1).jit(value_and_gradients, function)(*inputs)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 8, 3), (3, 7, 5, 1), (2, 6, 9, 16), (1, 2, 2, 8), (2, 1, 1, 8)])
+def test_convolution_matches_the_plain_one(shape):
+    x, kernel = random.normal(size=shape), random.normal(size=(3, 3, shape[-1], 5))
+    expected = value_and_gradients(cpu_ops.plain_conv3x3, x, kernel)
+    assert_trees_close(compiled(cpu_ops.conv3x3, x, kernel), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 8, 4), (2, 7, 5, 3), (1, 2, 3, 1)])
+@pytest.mark.parametrize("ties", [False, True])
+def test_max_pool_matches_the_plain_one(shape, ties):
+    x = random.normal(size=shape)
+    x = np.sign(x) if ties else x
+    assert_trees_close(compiled(cpu_ops.max_pool, x), value_and_gradients(cpu_ops.plain_max_pool, x))
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_block_matches_convolution_batch_norm_relu_pool(train, float64):
+    x = random.normal(size=(4, 7, 6, 5))
+    shapes = {"kernel": (3, 3, 5, 8), "bias": 8, "scale": 8, "shift": 8}
+    params = {name: random.normal(size=shape) for name, shape in shapes.items()}
+    stats = {"mean": random.normal(size=8), "var": random.uniform(1, 2, 8)}
+    assert params["scale"].min() < 0 < params["scale"].max()
+
+    def tuned(params, x):
+        return ConvBlock(8).apply({"params": params, "batch_stats": stats}, x, train, mutable="batch_stats")
+
+    def plain(params, x):
+        y = cpu_ops.plain_conv3x3(x, params["kernel"]) + params["bias"]
+        norm = nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5, force_float32_reductions=False)
+        variables = {"params": {"scale": params["scale"], "bias": params["shift"]}, "batch_stats": stats}
+        y, updated = norm.apply(variables, y, mutable="batch_stats")
+        return cpu_ops.plain_max_pool(nn.relu(y)), updated
+
+    def results(block):
+        return value_and_gradients(lambda *inputs: block(*inputs)[0], params, x), block(params, x)[1]
+
+    assert_trees_close(jax.jit(results, static_argnums=0)(tuned), jax.jit(results, static_argnums=0)(plain), atol=1e-9)

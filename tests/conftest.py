@@ -1,0 +1,29 @@
+import jax
+import pytest
+
+from tests.helpers import write_classes
+
+# Before anything touches a device. Four let the tests shard.
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the tests, and the commands they start, out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("JAX_PLATFORMS", "cpu")
+        yield
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Class folders that a network can tell apart: 20 classes of 8 images."""
+    return write_classes(tmp_path_factory.mktemp("photos"), [f"class{i:02}" for i in range(20)], images=8)
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield

@@ -1,0 +1,162 @@
+import shutil
+
+import numpy as np
+import pytest
+
+from fsl_jax import UserError
+from fsl_jax.data.benchmarks import BENCHMARKS
+from fsl_jax.data.dataset import load_dataset
+from fsl_jax.data.feed import open_feed
+from fsl_jax.data.store import cache_folder
+from fsl_jax.devices import Devices
+from tests.helpers import write_classes
+
+SPLIT_OF = {"ant": "train", "bee": "train", "café noir": "val", "doe": "test"}
+
+
+def load(path, name="folder", **options):
+    return load_dataset(name, str(path), 16, **options)
+
+
+def contents(dataset):
+    return dataset.fingerprint, [split.images(np.arange(len(split))).tobytes() for split in dataset.splits.values()]
+
+
+def split_folders(root, **aliases):
+    return write_classes(root, [f"{aliases.get(split, split)}/{name}" for name, split in SPLIT_OF.items()])
+
+
+def bertinetto(root, save=lambda names: "\n".join(names).encode()):
+    write_classes(root, [f"cifar100/data/{name}" for name in SPLIT_OF])
+    (lists := root / "cifar100/splits/bertinetto").mkdir(parents=True)
+    for split in ("train", "val", "test"):
+        (lists / f"{split}.txt").write_bytes(save([name for name in SPLIT_OF if SPLIT_OF[name] == split]))
+    return root
+
+
+def renamed_and_littered(root):
+    split_folders(root / "wrapper")
+    (root / "wrapper/train/ant/0.png").rename(root / "wrapper/train/ant/z.PNG")
+    (root / "wrapper/train/ant").rename(root / "wrapper/train/zebra")
+    write_classes(root, ["__MACOSX/train/bee", "wrapper/train/.ipynb_checkpoints"])
+    for stray in (".DS_Store", "._0.png", "Thumbs.db", "notes.csv"):
+        (root / "wrapper/train/bee" / stray).write_text("not an image")
+    return root
+
+
+LAYOUTS = {
+    "aliases": lambda root: split_folders(root, train="base", val="Validation", test="novel"),
+    "renamed": renamed_and_littered,
+    "tar": lambda root: shutil.make_archive(root, "gztar", renamed_and_littered(root)),
+    "bertinetto zip": lambda root: shutil.make_archive(root, "zip", bertinetto(root)),
+    "lists from Windows": lambda root: bertinetto(root, lambda names: " \r\n".join([*names, ""]).encode("utf-8-sig")),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_data(layout, tmp_path):
+    assert contents(load(LAYOUTS[layout](tmp_path / "other"))) == contents(load(split_folders(tmp_path / "plain")))
+
+
+def test_own_classes_are_split_by_seed_and_stay_put_when_images_are_added(tmp_path):
+    def names(**options):
+        return [sorted(split.class_names) for split in load(tmp_path, **options).splits.values()]
+
+    folders = [f"group{i % 2}/kind{i}" for i in range(16)]
+    write_classes(tmp_path, folders)
+    before = names()
+    assert [len(split) for split in before] == [6, 5, 5]
+    assert sorted(name for split in before for name in split) == sorted(folders)
+    assert names(split_seed=1) != before
+    write_classes(tmp_path, folders, images=3)
+    assert names() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"), [("mini_imagenet", [64, 16, 20]), ("cifar_fs", [64, 16, 20]), ("omniglot", [1028, 172, 423])]
+)
+def test_published_splits(name, counts):
+    splits = list(BENCHMARKS[name].published_splits().values())
+    assert [splits.count(split) for split in ("train", "val", "test")] == counts
+
+
+def test_omniglot_is_split_by_name_and_turned(tmp_path):
+    published = BENCHMARKS["omniglot"].published_splits()
+    write_classes(tmp_path, [f"images_{i % 2}/{name}" for i, name in enumerate(published)], images=1)
+    test = load(tmp_path, "omniglot").splits["test"]
+    assert len(test.sizes) == 4 * 423
+    name = next(name for name in test.class_names if "turned" not in name)
+    assert published[name.partition("/")[2]] == "test"
+    upright, turned = test.images(np.array([test.class_names.index(x) for x in (name, f"{name} turned 90°")]))
+    assert (np.rot90(upright) == turned).all()
+
+
+def test_the_store_is_reused_until_its_source_changes(tmp_path, capsys):
+    first = load(split_folders(tmp_path))
+    stores = len(list(cache_folder().rglob("images.bin")))
+    assert "split folders" in capsys.readouterr().err
+    assert contents(load(tmp_path)) == contents(first)
+    assert not capsys.readouterr().err
+    shutil.copy(tmp_path / "train/bee/0.png", tmp_path / "train/ant/0.png")
+    assert load(tmp_path).fingerprint != first.fingerprint
+    assert len(list(cache_folder().rglob("images.bin"))) == stores
+
+
+def test_every_unreadable_image_is_named_and_nothing_is_cached(tmp_path):
+    split_folders(tmp_path)
+    stores = set(cache_folder().rglob("images.bin"))
+    (tmp_path / "train/ant/0.png").write_bytes((tmp_path / "train/ant/0.png").read_bytes()[:200])
+    (tmp_path / "test/doe/1.png").write_text("<html>")
+    with pytest.raises(UserError, match=r"(?s)test/doe/1.png: not an image.*train/ant/0.png: .*truncated"):
+        load(tmp_path)
+    assert set(cache_folder().rglob("images.bin")) == stores
+
+
+@pytest.mark.parametrize(
+    ("folders", "name", "message"),
+    [
+        ([], "folder", "holds no images"),
+        (["train/ant", "val/ant", "test/bee"], "folder", "more than one split: ant"),
+        (["train/ant", "val/bee", "extra/doe"], "folder", "in no class of a split: extra/doe"),
+        (["ant", "bee"], "cifar_fs", "lack 100 of CIFAR-FS's 100 classes"),
+    ],
+)
+def test_unusable_folders_are_refused(folders, name, message, tmp_path):
+    with pytest.raises(UserError, match=message):
+        load(write_classes(tmp_path, folders), name)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (b"doe\nant", "another split: ant"),
+        (b"", "do not list these classes: doe"),
+        ("doe".encode("utf-16"), "in UTF-8"),
+    ],
+)
+def test_wrong_split_files_are_refused(text, message, tmp_path):
+    (bertinetto(tmp_path) / "cifar100/splits/bertinetto/test.txt").write_bytes(text)
+    with pytest.raises(UserError, match=message):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize("format", ["zip", "gztar"])
+def test_a_truncated_archive_is_refused(format, tmp_path):
+    archive = tmp_path / shutil.make_archive(tmp_path / "data", format, split_folders(tmp_path / "data"))
+    archive.write_bytes(archive.read_bytes()[:3000])
+    with pytest.raises(UserError, match="not a whole zip or tar"):
+        load(archive)
+
+
+def test_a_store_on_the_devices_feeds_what_a_stream_does(photos):
+    split, positions = load(photos).splits["train"], np.array([5, 0, 33, 5, 7, 8, 9, 1])
+    for placement in ("device", "stream"):
+        images = open_feed(split, Devices.local(), placement)(positions)
+        assert images.addressable_shards[0].data.shape == (2, 16, 16, 3)
+        assert (images == split.images(positions)).all()
+
+
+def test_the_demo_has_distinct_classes_and_images():
+    splits = load("", "glyphs").splits.values()
+    assert [len(split.sizes) for split in splits] == [77, 19, 24]
+    assert len({image.tobytes() for split in splits for image in split.images(np.arange(len(split)))}) == 120 * 42

@@ -1,0 +1,63 @@
+import jax
+import numpy as np
+import pytest
+
+from fsl_jax.backbones import Features
+from fsl_jax.data.episodes import EpisodeShape
+from fsl_jax.devices import Devices
+from fsl_jax.evaluation import embedding, episodic
+from fsl_jax.evaluation.episodic import Trial, evaluate, play
+from fsl_jax.evaluation.summary import summarise
+from fsl_jax.plan import Plan
+from fsl_jax.training.meta import fresh_variables
+from tests.helpers import assert_trees_close, tiny_config
+
+
+@pytest.fixture(scope="module")
+def plan(photos):
+    return Plan.prepare(tiny_config(photos), Devices.local(1))
+
+
+@pytest.fixture(scope="module")
+def variables(plan):
+    return jax.device_get(fresh_variables(plan))
+
+
+def test_the_result_is_the_same_for_any_chunk_size_and_device_count(plan, variables, monkeypatch):
+    trial = Trial(plan.dataset.splits["test"], EpisodeShape(4, 2, 3), episodes=13, seed=0)
+    expected = evaluate(plan.network, variables, trial, Devices.local(1))
+    monkeypatch.setattr(episodic, "LARGEST_CHUNK", 2)
+    assert_trees_close(evaluate(plan.network, variables, trial, Devices.local(4)), expected)
+    assert {name: len(values) for name, values in expected.items()} == dict.fromkeys(
+        ["method", "pgnn", "ignn", "nearest_mean", "nearest_mean_layernorm"], 13
+    )
+
+
+@pytest.mark.parametrize(("episodes", "images"), [(1, 12), (500, 40)])
+def test_each_image_in_use_is_embedded_once(plan, variables, monkeypatch, episodes, images):
+    asked, embed = [], embedding.embed
+    monkeypatch.setattr(embedding, "embed", lambda *inputs: asked.extend(inputs[3]) or embed(*inputs))
+    evaluate(
+        plan.network, variables, Trial(plan.dataset.splits["test"], EpisodeShape(3, 1, 3), episodes, 0), plan.devices
+    )
+    assert len(asked) == len(set(asked)) == images
+
+
+def test_a_control_scores_what_numpy_does(plan, variables):
+    trial = Trial(plan.dataset.splits["test"], EpisodeShape(3, 1, 3), episodes=30, seed=5)
+    features = np.random.default_rng(0).normal(size=(40, 64)).astype(np.float32)
+    draws = next(trial.draws(30))
+    distances = np.linalg.norm(features[draws.query][:, :, None] - features[draws.support][:, None], axis=-1)
+    accuracies = play(plan.network, variables, Features(features), trial, plan.devices)
+    np.testing.assert_allclose(accuracies["nearest_mean"], 100 * (distances.argmin(-1) == draws.query_labels).mean(1))
+
+
+def test_intervals_are_paired(plan):
+    own = np.array([20.0, 40, 60, 80])
+    summary = summarise(plan.final_trial, {"method": own, "nearest_mean": own - 5, "pgnn": own[::-1]})
+    interval = pytest.approx(1.96 * (2000 / 3) ** 0.5 / 2, abs=1e-3)
+    assert (summary["accuracy"], summary["ci95"]) == (50, interval)
+    assert summary["controls"] == {
+        "nearest_mean": {"accuracy": 45, "ci95": interval, "difference": 5, "difference_ci95": 0}
+    }
+    assert summary["graphs"]["pgnn"]["difference_ci95"] == pytest.approx(2 * summary["ci95"], abs=1e-3)
