@@ -2,25 +2,17 @@
 
     python benchmarks/conv4_step.py
 
-Each contender runs in a process of its own, since allocator settings hold for a whole process, and
-they take turns, so that a noisy machine slows them alike. fsl_jax's step includes augmentation;
-PyTorch is handed finished tensors.
+The batch is 64 images. fsl_jax's step includes augmentation; PyTorch is handed finished tensors.
 """
 
-import argparse
-import statistics
-import subprocess
-import sys
-import time
-from collections.abc import Callable
-from importlib import metadata
-
+import harness
 import numpy as np
+from harness import Step
 
 from fsl_jax.devices import keep_freed_memory
 
 BATCH, CLASSES = 64, 64
-Step = Callable[[], float]
+SIZES = {"32x32": 32, "84x84": 84}
 
 
 def jax_step(size: int) -> Step:
@@ -77,46 +69,12 @@ def torch_step(size: int, allocator: bool = False, channels_last: bool = False) 
     return step
 
 
-CONTENDERS: dict[str, Callable[[int], Step]] = {
-    "fsl_jax": jax_step,
-    "PyTorch eager": torch_step,
-    "PyTorch, our allocator settings": lambda size: torch_step(size, allocator=True),
-    "PyTorch, those and channels last": lambda size: torch_step(size, allocator=True, channels_last=True),
+CONTENDERS: harness.Contenders = {
+    "fsl_jax": lambda case: jax_step(SIZES[case]),
+    "PyTorch eager": lambda case: torch_step(SIZES[case]),
+    "PyTorch, our allocator settings": lambda case: torch_step(SIZES[case], allocator=True),
+    "PyTorch, those and channels last": lambda case: torch_step(SIZES[case], allocator=True, channels_last=True),
 }
 
-
-def images_per_second(step: Step, seconds: float) -> float:
-    for _ in range(3):
-        step()
-    start, steps = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
-        step()
-        steps += 1
-    return steps * BATCH / (time.perf_counter() - start)
-
-
-def compare(size: int, rounds: int, seconds: float) -> None:
-    rates: dict[str, list[float]] = {name: [] for name in CONTENDERS}
-    for _ in range(rounds):
-        for name in CONTENDERS:
-            flags = [f"--only={name}", f"--sizes={size}", f"--seconds={seconds}"]
-            rates[name].append(float(subprocess.check_output([sys.executable, __file__, *flags])))
-    medians = {name: statistics.median(values) for name, values in rates.items()}
-    print(f"\n{size}×{size}, batch {BATCH}, median of {rounds}")
-    for name, rate in medians.items():
-        print(f"  {name:34}{rate:8,.0f} images/s   fsl_jax is {medians['fsl_jax'] / rate:.2f}×")
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[32, 84])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3, help="of timing, per contender and round")
-    parser.add_argument("--only", choices=CONTENDERS, help="print this contender's images per second and stop")
-    flags = parser.parse_args()
-    if flags.only:
-        print(images_per_second(CONTENDERS[flags.only](flags.sizes[0]), flags.seconds))
-    else:
-        print(", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "torch")))
-        for size in flags.sizes:
-            compare(size, flags.rounds, flags.seconds)
+    harness.main(__doc__, CONTENDERS, list(SIZES), "images", BATCH)

@@ -6,6 +6,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from fsl_jax import __version__
@@ -14,7 +15,8 @@ from fsl_jax.data.episodes import SAMPLER_VERSION
 from fsl_jax.data.feed import open_feed
 from fsl_jax.devices import Devices, describe_hardware
 from fsl_jax.errors import UserError, unknown
-from fsl_jax.evaluation.episodic import Trial, evaluate
+from fsl_jax.evaluation.embedding import embed_table
+from fsl_jax.evaluation.episodic import play
 from fsl_jax.evaluation.summary import summarise
 from fsl_jax.files import write_json
 from fsl_jax.network import Variables, count_parameters, with_backbone
@@ -87,33 +89,37 @@ def _train(plan: Plan, fresh: Variables, given: Pretrained | None, workdir: Path
 
 
 def _report(plan: Plan, workdir: Path, data_seconds: float) -> dict[str, Any]:
-    config, trial, start = plan.config, plan.final_trial, time.monotonic()
+    config, start = plan.config, time.monotonic()
     variables, step = meta.best_variables(plan, workdir)
-    accuracies = evaluate(plan.network, variables, trial, plan.devices)
+    final, protocols = plan.final_trial, plan.protocol_trials()
+    trials = {trial.name: trial for trial in (final, *protocols.values())}
+    needed = np.unique(np.concatenate([trial.positions() for trial in trials.values()]))
+    features = embed_table(plan.network, variables, final.split, needed, plan.devices)
+    accuracies = {name: play(plan.network, variables, features, trial, plan.devices) for name, trial in trials.items()}
+    summaries = {name: summarise(trial, accuracies[name]) for name, trial in trials.items()}
+
+    seconds = {"data": data_seconds, "pretrain": 0.0, "train": 0.0} | stage_seconds(workdir)
     libraries = {name: metadata.version(name) for name in ("jax", "flax", "optax")}
-    results = summarise(trial, accuracies) | {
+    about = {
         "method": config.method.name,
+        "atrm": config.method.atrm,
+        "transductive": plan.network.method.transductive,
         "backbone": config.backbone.name,
         "data": config.data.name,
         "data_fingerprint": plan.dataset.fingerprint,
         "seed": config.seed,
         "checkpoint_step": step,
-        "seconds": {"data": data_seconds, "pretrain": 0.0, "train": 0.0}
-        | stage_seconds(workdir)
-        | {"eval": round(time.monotonic() - start, 2)},
+        "seconds": seconds | {"eval": round(time.monotonic() - start, 2)},
         "hardware": describe_hardware(plan.devices),
         "versions": {"fsl_jax": __version__, "python": platform.python_version(), **libraries},
         "sampler_version": SAMPLER_VERSION,
         "format_version": RESULTS_VERSION,
     }
     (workdir / "evaluations").mkdir(exist_ok=True)
-    per_episode = {name: values.round(4).tolist() for name, values in accuracies.items()}
-    write_json(workdir / "evaluations" / f"{_name(trial)}.json", results | {"per_episode": per_episode}, indent=None)
+    for name, summary in summaries.items():
+        per_episode = {"per_episode": {scored: values.round(4).tolist() for scored, values in accuracies[name].items()}}
+        write_json(workdir / "evaluations" / f"{name}.json", summary | about | per_episode, indent=None)
+    by_protocol = {name: summaries[trial.name] for name, trial in protocols.items()}
+    results = summaries[final.name] | {"protocols": by_protocol} | about
     write_json(workdir / "results.json", results)
     return results
-
-
-def _name(trial: Trial) -> str:
-    shape = trial.shape
-    sizes = f"{shape.ways}way-{shape.shots}shot-{shape.unlabelled}unlabelled-{shape.queries}query"
-    return f"{trial.split.name}-{sizes}-{shape.protocol}-{trial.episodes}episodes-seed{trial.seed}"

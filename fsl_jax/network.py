@@ -26,12 +26,15 @@ class Standardiser(nn.Module):
 
     @nn.compact
     def __call__(self, features: Features, fit: bool = False) -> Features:
-        centre = self.variable("batch_stats", "centre", jnp.zeros, features.last.shape[-1])
-        spread = self.variable("batch_stats", "spread", jnp.ones, ())
-        if fit:
-            centre.value = features.last.mean(axis=0)
-            spread.value = jnp.sqrt(features.last.var(axis=0).mean() + 1e-12)
-        return Features((features.last - centre.value) / spread.value)
+        def standardise(x: Float[Array, "batch dim"], prefix: str) -> Float[Array, "batch dim"]:
+            centre = self.variable("batch_stats", f"{prefix}centre", jnp.zeros, x.shape[-1])
+            spread = self.variable("batch_stats", f"{prefix}spread", jnp.ones, ())
+            if fit:
+                centre.value, spread.value = x.mean(axis=0), jnp.sqrt(x.var(axis=0).mean() + 1e-12)
+            return (x - centre.value) / spread.value
+
+        early = None if features.early is None else standardise(features.early, "early_")
+        return Features(standardise(features.last, ""), early)
 
 
 class Network(nn.Module):
@@ -45,16 +48,17 @@ class Network(nn.Module):
         self.standardiser = Standardiser()
 
     def embed(self, images: Images, train: bool = False) -> Features:
-        return self.standardiser(self.backbone(images, train))
+        features = self.backbone(images, train)
+        return self.standardiser(features if self.method.uses_early else Features(features.last))
 
     def fit_standardiser(self, features: Features) -> Features:
         return self.standardiser(features, fit=True)
 
     def __call__(self, episodes: Episode) -> Prediction:
-        return _each_episode(lambda method, episode: method(episode, False))(self.method, episodes)
+        return each_episode(lambda method, episode: method(episode, False))(self.method, episodes)
 
     def loss(self, episodes: Episode, query_labels: Int[Array, "episodes query"]) -> Float[Array, ""]:
-        losses = _each_episode(lambda method, *episode: method.loss(*episode))(self.method, episodes, query_labels)
+        losses = each_episode(lambda method, *episode: method.loss(*episode))(self.method, episodes, query_labels)
         return losses.mean()
 
 
@@ -74,7 +78,8 @@ def initialise(network: Network, key: PRNGKeyArray, images: Images, draws: Draw)
 
 def gather(features: Features, draws: Draw) -> Episode:
     """The episodes that `draws` picks from a table of features. Query labels stay behind."""
-    return Episode(features.last[draws.support], draws.labels, features.last[draws.query], draws.ways)
+    early = None if features.early is None else (features.early[draws.support], features.early[draws.query])
+    return Episode(features.last[draws.support], draws.labels, features.last[draws.query], draws.ways, early)
 
 
 def with_backbone(variables: Variables, source: Variables) -> Variables:
@@ -90,7 +95,8 @@ def count_parameters(variables: Variables) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
 
 
-def _each_episode(function: Callable[..., Any]) -> Callable[..., Any]:
+def each_episode(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Maps `function(method, ...)` over episodes, which share weights but not dropout masks."""
     shared = {"params": None, "batch_stats": None}
     return nn.vmap(
         function, variable_axes=shared, split_rngs={"params": False, "dropout": True}, axis_name=EPISODE_AXIS

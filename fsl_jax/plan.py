@@ -13,15 +13,24 @@ from fsl_jax.backbones import BACKBONES
 from fsl_jax.data.dataset import Dataset, load_dataset
 from fsl_jax.data.episodes import EpisodeShape
 from fsl_jax.devices import Devices
-from fsl_jax.evaluation.episodic import Trial
-from fsl_jax.methods import METHODS
+from fsl_jax.errors import UserError
+from fsl_jax.evaluation.episodic import Trial, sizes
+from fsl_jax.methods import METHODS, Method
+from fsl_jax.methods.relations import ATRM, Difference, layer_relations
 from fsl_jax.network import Network, join
+from fsl_jax.progress import say
 
 # A stage is validated about once in this many steps at most, so that short runs stay short.
 STEPS_PER_VALIDATION = 100
 FEWEST_VALIDATION_EPISODES = 8
 # Far from any `eval.seed` that people pick, so that a report on validation classes has new episodes.
 VALIDATION_SEED = 2**31
+# Queries per class, how they are shared out, and how many times fewer episodes than `eval.episodes`.
+QUERY_PROTOCOLS = {
+    "1_per_class": (1, "balanced", 1),
+    "15_per_class": (15, "balanced", 10),
+    "dirichlet": (15, "dirichlet", 10),
+}
 
 Built = TypeVar("Built")
 
@@ -45,11 +54,19 @@ def frozen_steps(config: ConfigDict) -> int:
     return round(config.train.steps * config.train.frozen_fraction)
 
 
+def build_method(config: ConfigDict) -> Method:
+    settings = config.method
+    difference, atrm = Difference(settings.difference == "squared"), ATRM(settings.atrm_form == "released")
+    atrm_layers = (settings.atrm_layers or range(1, settings.layers + 1)) if settings.atrm else ()
+    relations = layer_relations(settings.layers, difference, atrm, atrm_layers)
+    return build(METHODS[settings.name], settings, relations=relations, difference=difference)
+
+
 def build_network(config: ConfigDict, devices: Devices) -> Network:
     dtype = config.backbone.dtype
     dtype = ("float32" if devices.on_cpu else "bfloat16") if dtype == "auto" else dtype
     backbone = build(BACKBONES[config.backbone.name], config.backbone, dtype=jnp.dtype(dtype))
-    return join(backbone, build(METHODS[config.method.name], config.method), config.data.image_size)
+    return join(backbone, build_method(config), config.data.image_size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,6 +93,21 @@ class Plan:
     def final_trial(self) -> Trial:
         wanted = self.config.eval
         return Trial(self.dataset.splits[wanted.split], eval_shape(self.config), wanted.episodes, wanted.seed)
+
+    def protocol_trials(self) -> dict[str, Trial]:
+        """For a transductive method, the final trial under each of the query protocols that can run."""
+        final, trials = self.final_trial, {}
+        for name, (queries, protocol, divisor) in QUERY_PROTOCOLS.items() if self.network.method.transductive else ():
+            shape = dataclasses.replace(final.shape, queries=queries, protocol=protocol)
+            try:
+                final.split.check(shape, "eval")
+                self.network.method.check(sizes(shape), sizes(episode_shape(self.config)))
+            except UserError as error:
+                say(f"Leaving out the {name} protocol. {str(error).splitlines()[0]}")
+                continue
+            episodes = final.episodes if shape == final.shape else max(final.episodes // divisor, 2)
+            trials[name] = Trial(final.split, shape, episodes, final.seed)
+        return trials
 
     def validation_trial(self, steps: int) -> Trial:
         """The episodes that rank a stage's checkpoints. They do not depend on `eval.*`."""

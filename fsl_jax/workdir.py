@@ -27,8 +27,8 @@ def check_workdir(workdir: Path, config: ConfigDict, hashes: dict[str, str] | No
             raise _not_a_workdir(workdir)
         return
     # A field that is newer than the workdir had its default.
-    stored = flatten(default_config()) | flatten(_read(workdir))
-    wanted = json.loads(json.dumps(flatten(config))) | (hashes or {})
+    stored = _as_json(default_config()) | flatten(_read(workdir))
+    wanted = _as_json(config) | (hashes or {})
     differences = [
         f"{HASHES.get(name, name)} is {stored.get(name)!r} there and {value!r} here"
         for name, value in wanted.items()
@@ -56,6 +56,10 @@ def claim_workdir(workdir: Path, config: ConfigDict, hashes: dict[str, str]) -> 
         if not (workdir / CONFIG).exists():
             write_json(workdir / CONFIG, {"format_version": FORMAT_VERSION, **hashes, **config.to_dict()})
         yield
+
+
+def _as_json(config: ConfigDict) -> dict[str, Any]:
+    return json.loads(json.dumps(flatten(config)))
 
 
 def _read(workdir: Path) -> dict[str, Any]:

@@ -56,6 +56,14 @@ def random_variables(module, *inputs, seed=0):
     return {**variables, "params": params}
 
 
+def linear(weights, x):
+    return x @ np.asarray(weights["kernel"]) + np.asarray(weights.get("bias", 0))
+
+
+def leaky(x):
+    return np.where(x > 0, x, 0.01 * x)
+
+
 def assert_trees_close(actual, expected, **tolerances):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, **tolerances), actual, expected)
 

@@ -5,6 +5,7 @@ import pytest
 from filelock import FileLock
 
 from fsl_jax import UserError, run
+from fsl_jax.evaluation.summary import as_text
 from fsl_jax.training.metrics import read_metrics
 from tests.helpers import snapshot, tiny_config, write_classes
 
@@ -66,6 +67,33 @@ def test_a_method_without_weights_runs_from_scratch(steps, photos, tmp_path):
     results = run(config, tmp_path)
     assert results["controls"]["nearest_mean"]["difference"] == 0
     assert results["checkpoint_step"] <= steps
+
+
+def test_a_transductive_method_reports_each_protocol_that_fits(tmp_path):
+    data = write_classes(tmp_path / "data", [f"class{i}" for i in range(15)], images=24)
+    config = tiny_config(
+        data,
+        "method=dpgn,atrm=true,shots=2",
+        episode__unlabelled=1,
+        episode__queries=1,
+        episode__protocol="dirichlet",
+        method__layers=2,
+        method__projection=8,
+        pretrain__steps=0,
+    )
+    results = run(config, tmp_path / "workdir")
+    found = {
+        name: (own["queries"], own["protocol"], own["episodes"], own["unlabelled"])
+        for name, own in results["protocols"].items()
+    }
+    assert found == {
+        "1_per_class": (1, "balanced", 20, 1),
+        "15_per_class": (15, "balanced", 2, 1),
+        "dirichlet": (15, "dirichlet", 2, 1),
+    }
+    assert results["controls"].keys() == {"nearest_mean", "nearest_mean_layernorm", "sinkhorn", "soft_kmeans"}
+    assert len(list((tmp_path / "workdir/evaluations").iterdir())) == 3
+    assert as_text(results).count("dpgn+atrm  ") == 3
 
 
 def test_pure_noise_gives_chance_accuracy(tmp_path):

@@ -7,10 +7,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from fsl_jax.backbones import cpu_ops
-from fsl_jax.backbones.features import Colour, Features, Images, normalise, pool_features
-
-MOMENTUM = 0.9
-EPSILON = 1e-5
+from fsl_jax.backbones.features import Colour, Features, Images, normalise, pool
+from fsl_jax.backbones.layers import EPSILON, MOMENTUM
 
 
 class ConvBlock(nn.Module):
@@ -51,7 +49,7 @@ class ConvBlock(nn.Module):
 
 
 class Conv4(nn.Module):
-    """Four convolution blocks of one width, for images of at least 16×16.
+    """Four convolution blocks of one width. The third gives the `early` features.
 
     Attributes:
         pooling: `mean` or `max` give `width` features; `flatten` keeps every position.
@@ -64,9 +62,11 @@ class Conv4(nn.Module):
     mean: Colour = (0.485, 0.456, 0.406)
     std: Colour = (0.229, 0.224, 0.225)
 
+    smallest_image = 16
+
     @nn.compact
     def __call__(self, images: Images, train: bool = False) -> Features:
         x = normalise(images, self.mean, self.std).astype(self.dtype)
         for i in range(4):
-            x = ConvBlock(self.width, name=f"block{i + 1}")(x, train)
-        return pool_features(x, self.pooling)
+            early, x = x, ConvBlock(self.width, name=f"block{i + 1}")(x, train)
+        return Features(pool(x, self.pooling), pool(cpu_ops.max_pool(early), self.pooling))

@@ -6,14 +6,18 @@ from jaxtyping import Array, Float, Num
 
 Images = Num[Array, "batch height width 3"]
 Colour = tuple[float, float, float]
+# mini-ImageNet's.
+MINI_MEAN = (120.40 / 255, 115.59 / 255, 104.54 / 255)
+MINI_STD = (70.68 / 255, 68.28 / 255, 72.55 / 255)
 POOLINGS = ("mean", "max", "flatten")
 
 
 @struct.dataclass
 class Features:
-    """A backbone's output: one vector per image."""
+    """A backbone's output: one vector per image and, from some, a second from an earlier layer."""
 
     last: Float[Array, "batch dim"]
+    early: Float[Array, "batch early_dim"] | None = None
 
 
 def normalise(images: Images, mean: Colour, std: Colour) -> Float[Array, "batch height width 3"]:
@@ -23,14 +27,14 @@ def normalise(images: Images, mean: Colour, std: Colour) -> Float[Array, "batch 
     return (images - jnp.array(mean)) / jnp.array(std)
 
 
-def pool_features(maps: Float[Array, "batch height width channels"], pooling: str) -> Features:
+def pool(maps: Float[Array, "batch height width channels"], pooling: str) -> Float[Array, "batch dim"]:
     """Turns the last feature maps into vectors by `mean`, `max` or `flatten`, in at least float32."""
     maps = maps.astype(jnp.promote_types(maps.dtype, jnp.float32))
     match pooling:
         case "mean":
-            return Features(maps.mean(axis=(1, 2)))
+            return maps.mean(axis=(1, 2))
         case "max":
-            return Features(maps.max(axis=(1, 2)))
+            return maps.max(axis=(1, 2))
         case "flatten":
-            return Features(maps.reshape(len(maps), -1))
+            return maps.reshape(len(maps), -1)
     raise ValueError(f"pooling is {pooling!r}; use one of {POOLINGS}.")

@@ -8,11 +8,9 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from fsl_jax.backbones import cpu_ops
-from fsl_jax.backbones.conv4 import EPSILON, MOMENTUM
 from fsl_jax.backbones.cpu_ops import Maps
-from fsl_jax.backbones.features import Colour, Features, Images, normalise, pool_features
-
-KERNEL_INIT = nn.initializers.variance_scaling(2, "fan_out", "normal")
+from fsl_jax.backbones.features import MINI_MEAN, MINI_STD, Colour, Features, Images, normalise, pool
+from fsl_jax.backbones.layers import batch_norm, conv, pointwise
 
 
 class ResidualBlock(nn.Module):
@@ -22,16 +20,12 @@ class ResidualBlock(nn.Module):
 
     @nn.compact
     def __call__(self, x: Maps, train: bool) -> Float[Array, "batch height//2 width//2 features"]:
-        def norm(y: Maps, name: str) -> Maps:
-            return nn.BatchNorm(not train, momentum=MOMENTUM, epsilon=EPSILON, dtype=x.dtype, name=name)(y)
-
         y = x
         for i in (1, 2, 3):
-            kernel = self.param(f"conv{i}", KERNEL_INIT, (3, 3, y.shape[-1], self.width))
-            y = norm(cpu_ops.conv3x3(y, kernel.astype(x.dtype)), f"norm{i}")
+            y = batch_norm(f"norm{i}", conv(self, f"conv{i}", y, self.width), train)
             y = nn.leaky_relu(y, 0.1) if i < 3 else y
-        shortcut = nn.Dense(self.width, use_bias=False, dtype=x.dtype, kernel_init=KERNEL_INIT, name="shortcut")(x)
-        return nn.leaky_relu(cpu_ops.max_pool(y + norm(shortcut, "shortcut_norm")), 0.1)
+        y += batch_norm("shortcut_norm", pointwise("shortcut", x, self.width), train)
+        return nn.leaky_relu(cpu_ops.max_pool(y), 0.1)
 
 
 class DropBlock(nn.Module):
@@ -73,8 +67,10 @@ class ResNet12(nn.Module):
     dropblock_size: int = 5
     dropblock_ramp_steps: int = 40_000
     dtype: DTypeLike = jnp.float32
-    mean: Colour = (120.40 / 255, 115.59 / 255, 104.54 / 255)
-    std: Colour = (70.68 / 255, 68.28 / 255, 72.55 / 255)
+    mean: Colour = MINI_MEAN
+    std: Colour = MINI_STD
+
+    smallest_image = 16
 
     @nn.compact
     def __call__(self, images: Images, train: bool = False) -> Features:
@@ -85,4 +81,4 @@ class ResNet12(nn.Module):
                 x = nn.Dropout(self.dropout, deterministic=not train)(x)
             else:
                 x = DropBlock(self.dropout, self.dropblock_size, self.dropblock_ramp_steps, name=f"drop{i}")(x, train)
-        return pool_features(x, self.pooling)
+        return Features(pool(x, self.pooling))

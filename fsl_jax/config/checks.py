@@ -15,10 +15,12 @@ from fsl_jax.data.episodes import PROTOCOLS
 from fsl_jax.data.feed import PLACEMENTS
 from fsl_jax.data.sources.sample import SPLITS
 from fsl_jax.errors import UserError, unknown
+from fsl_jax.evaluation.episodic import sizes
 from fsl_jax.methods import METHODS
 from fsl_jax.methods.hgnn import ADJACENCIES
 from fsl_jax.methods.prototypes import DISTANCES
-from fsl_jax.plan import episode_shape, eval_shape
+from fsl_jax.methods.relations import ATRM_FORMS, DIFFERENCES
+from fsl_jax.plan import build, build_method, episode_shape, eval_shape
 from fsl_jax.training.optimisers import OPTIMISERS, SCHEDULES
 
 # Both tables are keyed by a field's dotted name, or by its last part for every section at once.
@@ -32,6 +34,8 @@ CHOICES: dict[str, Collection[str]] = {
     "dtype": ("auto", "float32", "bfloat16"),
     "adjacency": ADJACENCIES,
     "distance": DISTANCES,
+    "difference": DIFFERENCES,
+    "atrm_form": ATRM_FORMS,
     "protocol": PROTOCOLS,
     "optimiser": OPTIMISERS,
     "schedule": SCHEDULES,
@@ -40,19 +44,19 @@ CHOICES: dict[str, Collection[str]] = {
 RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "0 or more": (
         lambda x: 0 <= x < math.inf,
-        "steps unlabelled pool_classes weight_decay backbone_rate consistency_weight checkpoint_seconds",
+        "steps unlabelled pool_classes weight_decay backbone_rate consistency_weight checkpoint_seconds "
+        "auxiliary_weight distribution_weight node_weight projection",
     ),
     "above 0": (
         lambda x: 0 < x < math.inf,
         "shots queries episodes frozen_episodes batch_size learning_rate frozen_learning_rate temperature "
-        "decay_every decay_factor rounds every adjacency_width dropblock_size",
+        "decay_every decay_factor rounds every adjacency_width dropblock_size layers auxiliary_temperature",
     ),
-    "2 or more": (lambda x: x >= 2, "ways eval.episodes"),
+    "2 or more": (lambda x: x >= 2, "ways width eval.episodes"),
     "from 0 to 1": (lambda x: 0 <= x <= 1, "frozen_fraction small_fraction shift jitter"),
     "above 0 and at most 1": (lambda x: 0 < x <= 1, "min_area"),
     "at least 0 and below 1": (lambda x: 0 <= x < 1, "dropout"),
-    # Every backbone halves its input four times.
-    "from 16 to 1024": (lambda x: 16 <= x <= 1024, "image_size store_size small_size"),
+    "from 1 to 1024": (lambda x: 1 <= x <= 1024, "image_size store_size small_size"),
     "from 0 to 4294967295": (lambda x: 0 <= x < 2**32, "seed split_seed"),
 }
 
@@ -63,18 +67,41 @@ def check_config(config: ConfigDict) -> None:
     for field, default in flatten(default_config()).items():
         if values[field] is not None or default is not None:
             _check_field(field, values[field])
+    _check_method(config)
+    _check_image_sizes(config)
+
+
+def _check_method(config: ConfigDict) -> None:
+    settings, method = config.method, build_method(config)
+    if settings.atrm and not hasattr(method, "relations"):
+        raise UserError(f"{settings.name} has no relation for ATRM to replace.\nDrop atrm=true, or use egnn or dpgn.")
+    if not settings.atrm and (settings.atrm_layers or settings.atrm_form != "paper"):
+        raise UserError("method.atrm_layers and method.atrm_form refine ATRM, which is off.\nAdd the option atrm=true.")
+    if settings.transductive and not method.transductive:
+        raise UserError(f"{settings.name} has no transductive form.\nSet transductive=false, or use egnn or dpgn.")
     for section, shape in {"episode": episode_shape(config), "eval": eval_shape(config)}.items():
         if shape.unlabelled >= shape.shots:
             raise UserError(
                 f"With {shape.unlabelled} of {shape.shots} shots unlabelled, a class has no labelled support.\n"
                 f"Set {section}.unlabelled below {section}.shots."
             )
-    if (config.data.store_size or config.data.image_size) < config.data.image_size:
+        method.check(sizes(shape), trained=sizes(episode_shape(config)))
+
+
+def _check_image_sizes(config: ConfigDict) -> None:
+    data, pretrain, smallest = config.data, config.pretrain, BACKBONES[config.backbone.name].smallest_image
+    if min(data.image_size, pretrain.small_size) < smallest:
+        raise UserError(
+            f"{config.backbone.name} needs images of at least {smallest} pixels.\n"
+            "Raise data.image_size or pretrain.small_size."
+        )
+    if (data.store_size or data.image_size) < data.image_size:
         raise UserError("data.store_size is below data.image_size.\nRaise it, or set it to None to follow image_size.")
-    if config.pretrain.small_fraction and config.backbone.pooling == "flatten":
+    pooling = getattr(build(BACKBONES[config.backbone.name], config.backbone), "pooling", "flatten")
+    if pretrain.steps and pretrain.small_fraction and pooling == "flatten":
         raise UserError(
             "Flattened features change their width with the image size.\n"
-            "Set pretrain.small_fraction to 0, or backbone.pooling to mean or max."
+            "Set pretrain.small_fraction to 0, or use conv4 or resnet12 with backbone.pooling mean or max."
         )
 
 

@@ -15,12 +15,17 @@ from fsl_jax.methods import METHODS
 BUDGETS = ("paper", "cpu")
 
 
-def start_config(options: str = "", **defaults: Any) -> ConfigDict:
-    """The default config with a config file's `defaults`, then `options` such as `shots=5,budget=cpu`."""
+def start_config(options: str = "", paper_backbone: str = "conv4", **defaults: Any) -> ConfigDict:
+    """The default config with a config file's `defaults`, then `options` such as `shots=5,budget=cpu`.
+
+    Args:
+        paper_backbone: the backbone unless one is chosen; `budget=cpu` takes Conv4.
+    """
     config = default_config()
     given = defaults | _parse(options)
-    for name, value in given.items():
-        config.update_from_flattened_dict({OPTIONS[name].field: value})
+    given.setdefault("backbone", "conv4" if given.get("budget") == "cpu" else paper_backbone)
+    given.setdefault("transductive", METHODS[given.get("method", config.method.name)].transductive)
+    config.update_from_flattened_dict({OPTIONS[name].field: value for name, value in given.items()})
     return config
 
 
@@ -35,6 +40,8 @@ OPTIONS = {
     "shots": Option("episode.shots", int),
     "backbone": Option("backbone.name", str, BACKBONES),
     "method": Option("method.name", str, METHODS),
+    "atrm": Option("method.atrm", bool),
+    "transductive": Option("method.transductive", bool),
     "budget": Option("budget", str, BUDGETS),
 }
 

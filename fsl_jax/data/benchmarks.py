@@ -30,6 +30,8 @@ class Benchmark:
 
 BENCHMARKS = {
     "mini_imagenet": Benchmark("mini-ImageNet", "mini_imagenet"),
+    "tiered_imagenet": Benchmark("tiered-ImageNet", "tiered_imagenet"),
+    "cub": Benchmark("CUB-200-2011", "cub_closerlook"),
     "cifar_fs": Benchmark("CIFAR-FS", "cifar_fs"),
     "omniglot": Benchmark("Omniglot", "omniglot_vinyals", rotations=True),
     "folder": Benchmark("your images"),

@@ -13,7 +13,8 @@ from fsl_jax.data.dataset import Split
 from fsl_jax.data.episodes import Draw, EpisodeShape, sample_episodes
 from fsl_jax.devices import Devices
 from fsl_jax.evaluation.embedding import embed_table
-from fsl_jax.methods.controls import CONTROLS
+from fsl_jax.methods.base import Sizes
+from fsl_jax.methods.controls import CONTROLS, INDUCTIVE_CONTROLS
 from fsl_jax.network import Network, Variables, gather
 from fsl_jax.progress import Progress
 
@@ -35,6 +36,11 @@ class Trial:
     episodes: int
     seed: int
 
+    @property
+    def name(self) -> str:
+        shape = "{ways}way-{shots}shot-{unlabelled}unlabelled-{queries}query-{protocol}".format_map(vars(self.shape))
+        return f"{self.split.name}-{shape}-{self.episodes}episodes-seed{self.seed}"
+
     def draws(self, chunk: int) -> Iterator[Draw]:
         """The episodes in equal chunks. The last is filled up with repeats."""
         for numbers in np.resize(np.arange(self.episodes), (-(-self.episodes // chunk), chunk)):
@@ -50,6 +56,10 @@ class Trial:
         return np.flatnonzero(used)
 
 
+def sizes(shape: EpisodeShape) -> Sizes:
+    return Sizes(shape.ways, shape.ways * shape.shots, shape.ways * shape.queries)
+
+
 def evaluate(network: Network, variables: Variables, trial: Trial, devices: Devices) -> Accuracies:
     """Embeds each image once, then plays the episodes."""
     features = embed_table(network, variables, trial.split, trial.positions(), devices)
@@ -59,7 +69,7 @@ def evaluate(network: Network, variables: Variables, trial: Trial, devices: Devi
 def play(network: Network, variables: Variables, features: Features, trial: Trial, devices: Devices) -> Accuracies:
     """Plays the episodes on a table of features, in chunks of bounded memory."""
     shape = trial.shape
-    elements = network.method.pairs(shape.ways * shape.shots, shape.ways * shape.queries) * features.last.shape[1]
+    elements = network.method.pairs(sizes(shape)) * features.last.shape[1]
     chunk = len(devices) * int(np.clip(CHUNK_ELEMENTS // elements, 1, LARGEST_CHUNK))
     run = devices.jit(count_correct, network)
     parts = []
@@ -78,6 +88,7 @@ def count_correct(
     episodes = gather(features, draws)
     prediction = nn.apply(Network.__call__, network)(variables, episodes)
     parts = {name.removesuffix("_logits"): x for name, x in prediction.extras.items() if name.endswith("_logits")}
-    controls = {name: jax.vmap(control)(episodes) for name, control in CONTROLS.items()}
+    wanted = CONTROLS if network.method.transductive else INDUCTIVE_CONTROLS
+    controls = {name: jax.vmap(control)(episodes) for name, control in wanted.items()}
     scores = {METHOD: prediction.log_probs, **parts, **controls}
     return {name: (logits.argmax(axis=-1) == draws.query_labels).sum(axis=-1) for name, logits in scores.items()}

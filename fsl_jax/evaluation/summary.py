@@ -39,9 +39,17 @@ def summarise(trial: Trial, accuracies: Accuracies) -> Summary:
     }
 
 
-def as_text(method: str, summary: Summary) -> str:
+def as_text(results: Summary) -> str:
+    """A table for the final trial, and one for each other query protocol."""
+    method = results["method"] + "+atrm" * results["atrm"]
+    others = [other for other in results["protocols"].values() if not other.items() <= results.items()]
+    return "\n\n".join(_table(method, summary) for summary in (results, *others))
+
+
+def _table(method: str, summary: Summary) -> str:
+    heading = "{ways}-way {shots}-shot on {split} classes: {episodes:,} episodes of {total} {protocol} queries"
     lines = [
-        "{ways}-way {shots}-shot on {split} classes, {episodes:,} {protocol} episodes".format_map(summary),
+        heading.format(**summary, total=summary["ways"] * summary["queries"]),
         f"  {method:24}{summary['accuracy']:6.2f} ± {summary['ci95']:.2f}%",
     ]
     for name, other in (summary["graphs"] | summary["controls"]).items():

@@ -1,9 +1,38 @@
 """Few-shot classifiers, each a Linen module written for one episode of features."""
 
 from fsl_jax.methods.base import Episode, Method, Prediction
+from fsl_jax.methods.dpgn import DPGN
+from fsl_jax.methods.egnn import EGNN
+from fsl_jax.methods.feat import FEAT
+from fsl_jax.methods.gnn import GNN
 from fsl_jax.methods.hgnn import HGNN, IGNN, PGNN
 from fsl_jax.methods.protonet import ProtoNet
+from fsl_jax.methods.relations import ATRM, Difference
 
-METHODS: dict[str, type[Method]] = {"hgnn": HGNN, "pgnn": PGNN, "ignn": IGNN, "protonet": ProtoNet}
+METHODS: dict[str, type[Method]] = {
+    "hgnn": HGNN,
+    "pgnn": PGNN,
+    "ignn": IGNN,
+    "protonet": ProtoNet,
+    "feat": FEAT,
+    "gnn": GNN,
+    "egnn": EGNN,
+    "dpgn": DPGN,
+}
 
-__all__ = ["HGNN", "IGNN", "METHODS", "PGNN", "Episode", "Method", "Prediction", "ProtoNet"]
+__all__ = [
+    "ATRM",
+    "DPGN",
+    "EGNN",
+    "FEAT",
+    "GNN",
+    "HGNN",
+    "IGNN",
+    "METHODS",
+    "PGNN",
+    "Difference",
+    "Episode",
+    "Method",
+    "Prediction",
+    "ProtoNet",
+]

@@ -1,6 +1,7 @@
 """What every method takes and returns."""
 
 import dataclasses
+from typing import NamedTuple
 
 import flax.linen as nn
 from flax import struct
@@ -11,12 +12,25 @@ from fsl_jax.methods.losses import cross_entropy
 
 @struct.dataclass
 class Episode:
-    """One few-shot task, as features. Labels run from 0 to `ways` − 1, and −1 means unlabelled."""
+    """One few-shot task, as features. Labels run from 0 to `ways` − 1, and −1 means unlabelled.
+
+    Attributes:
+        early: the supports' and the queries' features from an earlier layer, for methods that use them.
+    """
 
     support: Float[Array, "support dim"]
     labels: Int[Array, " support"]
     query: Float[Array, "query dim"]
     ways: int = struct.field(pytree_node=False)
+    early: tuple[Float[Array, "support early_dim"], Float[Array, "query early_dim"]] | None = None
+
+
+class Sizes(NamedTuple):
+    """An episode's classes, and its supports and queries in all."""
+
+    ways: int
+    supports: int
+    queries: int
 
 
 @struct.dataclass
@@ -39,11 +53,19 @@ class Method(nn.Module):
 
     axis_name: str | None = dataclasses.field(default=None, kw_only=True)
 
+    # Whether a prediction depends on the other queries, and whether it reads `Episode.early`.
+    transductive = False
+    uses_early = False
+
     def loss(self, episode: Episode, query_labels: Int[Array, " query"], train: bool = True) -> Float[Array, ""]:
         """The training loss; by default the queries' mean cross-entropy."""
         return cross_entropy(self(episode, train).log_probs, query_labels).mean()
 
     @nn.nowrap
-    def pairs(self, supports: int, queries: int) -> int:
+    def pairs(self, sizes: Sizes) -> int:
         """How many pairs of items an episode compares, from which evaluation sizes its chunks."""
-        return (supports + queries) * (supports + 1)
+        return (sizes.supports + sizes.queries) * (sizes.supports + 1)
+
+    @nn.nowrap
+    def check(self, sizes: Sizes, trained: Sizes) -> None:
+        """Raises a `UserError` if weights for episodes of the `trained` sizes cannot take these."""

@@ -6,7 +6,7 @@ import jax
 from jaxtyping import Array, Float
 
 from fsl_jax.methods.base import Episode
-from fsl_jax.methods.prototypes import class_means, distance_logits
+from fsl_jax.methods.prototypes import class_means, distance_logits, layer_norm
 
 Logits = Float[Array, "query ways"]
 
@@ -18,15 +18,37 @@ def nearest_mean(episode: Episode) -> Logits:
 
 def nearest_mean_layernorm(episode: Episode) -> Logits:
     """The same, after standardising each mean and each query over its own channels."""
-    means = class_means(episode.support, episode.labels, episode.ways)
-    return distance_logits(_layer_norm(episode.query), _layer_norm(means))
+    return distance_logits(*_normalised(episode))
 
 
-def _layer_norm(x: Float[Array, "items dim"]) -> Float[Array, "items dim"]:
-    return jax.nn.standardize(x, epsilon=1e-5)
+def sinkhorn(episode: Episode) -> Logits:
+    """Rescales that control's soft assignments until every class has an equal share of the queries."""
+
+    def balance(_: int, log_shares: Logits) -> Logits:
+        return jax.nn.log_softmax(jax.nn.log_softmax(log_shares, axis=0), axis=1)
+
+    query, means = _normalised(episode)
+    logits = distance_logits(query, means, temperature=query.shape[1] / 16)
+    return jax.lax.fori_loop(0, 50, balance, jax.nn.log_softmax(logits))
 
 
-CONTROLS: dict[str, Callable[[Episode], Logits]] = {
+def soft_kmeans(episode: Episode) -> Logits:
+    """Three times moves each mean towards the queries assigned to it, a query counting a quarter."""
+    query, means = _normalised(episode)
+    supports = jax.nn.one_hot(episode.labels, episode.ways).T @ layer_norm(episode.support)
+    for _ in range(3):
+        assigned = jax.nn.softmax(distance_logits(query, means, temperature=query.shape[1] / 8))
+        means = layer_norm(supports + assigned.T @ query / 4)
+    return distance_logits(query, means)
+
+
+def _normalised(episode: Episode) -> tuple[Float[Array, "query dim"], Float[Array, "ways dim"]]:
+    return layer_norm(episode.query), layer_norm(class_means(episode.support, episode.labels, episode.ways))
+
+
+Control = Callable[[Episode], Logits]
+INDUCTIVE_CONTROLS: dict[str, Control] = {
     "nearest_mean": nearest_mean,
     "nearest_mean_layernorm": nearest_mean_layernorm,
 }
+CONTROLS: dict[str, Control] = INDUCTIVE_CONTROLS | {"sinkhorn": sinkhorn, "soft_kmeans": soft_kmeans}

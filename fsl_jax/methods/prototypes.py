@@ -15,6 +15,11 @@ def class_means(
     return jnp.matmul(members, features, precision="highest") / members.sum(axis=1, keepdims=True)
 
 
+def layer_norm(x: Float[Array, "items dim"]) -> Float[Array, "items dim"]:
+    """LayerNorm without weights."""
+    return jax.nn.standardize(x, epsilon=1e-5)
+
+
 def distance_logits(
     query: Float[Array, "query dim"],
     prototypes: Float[Array, "ways dim"],

@@ -3,23 +3,37 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from fsl_jax.backbones import BACKBONES, Conv4, ResNet12
+from fsl_jax.backbones import BACKBONES, Conv4, DPGNResNet12, EGNNConvNet, ResNet12
 from fsl_jax.backbones.resnet12 import DropBlock
 from fsl_jax.network import count_parameters
 
 KEY = jax.random.key(0)
-IMAGES = np.random.default_rng(0).integers(0, 256, (4, 16, 16, 3), np.uint8)
-SMALL = [Conv4(width=8), ResNet12(widths=(4, 4, 8, 8))]
+IMAGES = np.random.default_rng(0).integers(0, 256, (4, 20, 20, 3), np.uint8)
+SMALL = [Conv4(width=8), ResNet12(widths=(4, 4, 8, 8)), EGNNConvNet(), DPGNResNet12(widths=(4, 4, 8, 8))]
 
 
 def shapes(backbone, size):
     return jax.eval_shape(backbone.init_with_output, KEY, jnp.zeros((1, size, size, 3)))
 
 
-@pytest.mark.parametrize(("name", "count", "dim"), [("conv4", 113_088, 64), ("resnet12", 12_424_320, 640)])
+@pytest.mark.parametrize(
+    ("name", "count", "dim"),
+    [
+        ("conv4", 113_088, 64),
+        ("resnet12", 12_424_320, 640),
+        ("egnn_convnet", 1_283_200, 128),
+        ("dpgn_resnet12", 4_728_896, 128),
+    ],
+)
 def test_published_sizes(name, count, dim):
     features, variables = shapes(BACKBONES[name](), 84)
     assert (count_parameters(variables), features.last.shape) == (count, (1, dim))
+
+
+@pytest.mark.parametrize("name", BACKBONES)
+def test_the_smallest_image_gives_features(name):
+    features, variables = shapes(BACKBONES[name](), BACKBONES[name].smallest_image)
+    assert all(leaf.size for leaf in jax.tree.leaves((features, variables)))
 
 
 @pytest.mark.parametrize(("size", "dim"), [(28, 64), (32, 256), (84, 1600)])

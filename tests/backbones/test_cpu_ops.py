@@ -49,7 +49,9 @@ def test_block_matches_convolution_batch_norm_relu_pool(train, float64):
 
     def plain(params, x):
         y = cpu_ops.plain_conv3x3(x, params["kernel"]) + params["bias"]
-        norm = nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5, force_float32_reductions=False)
+        norm = nn.BatchNorm(
+            not train, momentum=0.9, epsilon=1e-5, param_dtype=np.float64, force_float32_reductions=False
+        )
         variables = {"params": {"scale": params["scale"], "bias": params["shift"]}, "batch_stats": stats}
         y, updated = norm.apply(variables, y, mutable="batch_stats")
         return cpu_ops.plain_max_pool(nn.relu(y)), updated

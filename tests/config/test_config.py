@@ -7,6 +7,8 @@ from fsl_jax import UserError, load_config
 from fsl_jax.config.checks import check_config
 from fsl_jax.config.fields import default_config, flatten
 from fsl_jax.config.loading import SHIPPED
+from fsl_jax.methods import ATRM, Difference
+from fsl_jax.plan import build_method
 
 
 @pytest.mark.parametrize("file", sorted(path.name for path in SHIPPED.glob("*.py")))
@@ -16,6 +18,37 @@ def test_shipped_configs_are_valid_from_any_folder(file, options, tmp_path, monk
     config = load_config(f"configs/{file}:{options}")
     check_config(config)
     assert config.episode.shots == (5 if "shots" in options else 1)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "relations"),
+    [
+        ({}, (ATRM(),) * 3),
+        ({"method.atrm_layers": "2"}, (Difference(), ATRM(), Difference())),
+        ({"method.atrm_layers": "(1, 3)", "method.atrm_form": "released"}, (ATRM(True), Difference(), ATRM(True))),
+    ],
+)
+def test_atrm_goes_into_the_layers_asked_for(overrides, relations):
+    assert build_method(load_config("egnn_mini.py:atrm=true", overrides)).relations == relations
+
+
+@pytest.mark.parametrize(
+    ("spec", "backbone", "transductive", "pretrained"),
+    [
+        ("egnn_mini.py", "egnn_convnet", True, False),
+        ("dpgn_cub.py:transductive=false", "dpgn_resnet12", False, False),
+        ("dpgn_cifar_fs.py:budget=cpu", "conv4", True, True),
+        ("hgnn_mini.py:method=gnn", "conv4", False, False),
+    ],
+)
+def test_options_bring_their_recipe(spec, backbone, transductive, pretrained):
+    config = load_config(spec)
+    check_config(config)
+    assert (config.backbone.name, config.method.transductive, config.pretrain.steps > 0) == (
+        backbone,
+        transductive,
+        pretrained,
+    )
 
 
 def test_overrides_take_the_type_of_their_field():
@@ -44,6 +77,18 @@ def test_overrides_take_the_type_of_their_field():
         ("hgnn_mini.py", {"eval.ways": 1}, "2 or more"),
         ("hgnn_mini.py", {"episode.unlabelled": 1}, "no labelled support"),
         ("hgnn_mini.py", {"data.store_size": 32}, "below data.image_size"),
+        ("hgnn_mini.py:atrm=true", {}, "no relation for ATRM"),
+        ("hgnn_mini.py:transductive=true", {}, "no transductive form"),
+        ("egnn_mini.py:atrm=maybe", {}, "true or false"),
+        ("egnn_mini.py:atrm=true", {"method.atrm_layers": "1,4"}, "no layer 4"),
+        ("egnn_mini.py:atrm=true", {"method.atrm_layers": "0"}, "no layer 0"),
+        ("egnn_mini.py", {"method.atrm_layers": "1"}, "atrm=true"),
+        ("egnn_mini.py", {"data.image_size": 16}, "at least 20 pixels"),
+        ("egnn_mini.py", {"eval.queries": 500}, "the limit is 4,000,000"),
+        ("egnn_mini.py:shots=5", {"episode.unlabelled": 4, "eval.shots": 3}, "no labelled support"),
+        ("dpgn_mini.py", {"eval.shots": 5}, "tied to the 5 supports"),
+        ("dpgn_mini.py", {"method.layers": 3}, "no generation 6"),
+        ("egnn_mini.py:method=gnn", {"eval.ways": 10}, "tied to the 5 ways"),
         ("hgnn_mini.py:budget=cpu", {"backbone.pooling": "flatten"}, "small_fraction"),
     ],
 )
@@ -65,6 +110,6 @@ def test_a_misspelt_field_in_a_config_file_is_named_with_its_line(tmp_path):
 
 
 def test_every_field_is_documented():
-    page = (Path(__file__).parents[2] / "docs/configuration.md").read_text("utf-8")
+    page = "".join(file.read_text("utf-8") for file in Path(__file__).parents[2].glob("docs/*.md"))
     documented = {name.rpartition(".")[2] for name in re.findall(r"`([\w.]+)`", page)}
     assert {field.rpartition(".")[2] for field in flatten(default_config())} <= documented

@@ -118,7 +118,7 @@ def test_every_unreadable_image_is_named_and_nothing_is_cached(tmp_path):
         ([], "folder", "holds no images"),
         (["train/ant", "val/ant", "test/bee"], "folder", "more than one split: ant"),
         (["train/ant", "val/bee", "extra/doe"], "folder", "in no class of a split: extra/doe"),
-        (["ant", "bee"], "cifar_fs", "lack 100 of CIFAR-FS's 100 classes"),
+        (["ant", "bee"], "cifar_fs", "lack 99 of CIFAR-FS's 100 classes"),
     ],
 )
 def test_unusable_folders_are_refused(folders, name, message, tmp_path):

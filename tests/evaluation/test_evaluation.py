@@ -52,6 +52,13 @@ def test_a_control_scores_what_numpy_does(plan, variables):
     np.testing.assert_allclose(accuracies["nearest_mean"], 100 * (distances.argmin(-1) == draws.query_labels).mean(1))
 
 
+def test_protocols_that_the_data_cannot_fill_are_left_out(photos, capsys):
+    assert Plan.prepare(tiny_config(photos, "method=egnn"), Devices.local(1)).protocol_trials().keys() == {
+        "1_per_class"
+    }
+    assert "Leaving out the dirichlet protocol" in capsys.readouterr().err
+
+
 def test_intervals_are_paired(plan):
     own = np.array([20.0, 40, 60, 80])
     summary = summarise(plan.final_trial, {"method": own, "nearest_mean": own - 5, "pgnn": own[::-1]})

@@ -6,7 +6,7 @@ import pytest
 
 from fsl_jax.methods import HGNN, IGNN, PGNN, ProtoNet
 from fsl_jax.methods.controls import nearest_mean_layernorm
-from tests.helpers import random_episode, random_variables
+from tests.helpers import leaky, linear, random_episode, random_variables
 
 pytestmark = pytest.mark.usefixtures("float64")
 SETTINGS = [{}, {"adjacency": "dot", "temperature": 3.0}, {"distance": "euclidean"}]
@@ -14,14 +14,6 @@ SETTINGS = [{}, {"adjacency": "dot", "temperature": 3.0}, {"distance": "euclidea
 
 def softmax(x):
     return np.exp(x - np.max(x)) / np.exp(x - np.max(x)).sum()
-
-
-def linear(weights, x):
-    return x @ np.asarray(weights["kernel"]) + np.asarray(weights.get("bias", 0))
-
-
-def leaky(x):
-    return np.where(x > 0, x, 0.01 * x)
 
 
 def graph(method, weights, nodes, sees):

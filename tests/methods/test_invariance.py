@@ -1,44 +1,107 @@
 """What holds for every method."""
 
+import dataclasses
+import functools
+
 import jax
 import numpy as np
 import pytest
 
-from fsl_jax.methods import METHODS
+from fsl_jax.backbones import Features
+from fsl_jax.data.episodes import EpisodeShape, sample_episodes
+from fsl_jax.evaluation.episodic import count_correct
+from fsl_jax.methods import ATRM, DPGN, EGNN, GNN, METHODS, Difference
+from fsl_jax.network import Network, gather, join
 from tests.helpers import random_episode, random_variables
 
-EPISODE, _ = random_episode(ways=4, shots=3, queries=6)
+RELATIONS = (Difference(), ATRM())
+SMALL = {
+    "gnn": GNN(width=4),
+    "egnn": EGNN(width=4, relations=RELATIONS),
+    "egnn inductive": EGNN(width=4, relations=RELATIONS, transductive=False),
+    "dpgn": DPGN(relations=RELATIONS),
+    "dpgn inductive": DPGN(relations=RELATIONS, transductive=False),
+}
+EVERY = {name: kind() for name, kind in METHODS.items()} | SMALL
+EPISODE = random_episode(ways=3, shots=3, queries=6)[0].replace(labels=np.array([0, 0, 1, 1, 2, 2, -1, -1, -1]))
 random = np.random.default_rng(1)
 
 
-@pytest.fixture(scope="module", params=METHODS)
-def predict(request):
-    method = METHODS[request.param]()
-    variables, apply = random_variables(method, EPISODE), jax.jit(method.apply)
-    return lambda **changes: np.asarray(apply(variables, EPISODE.replace(**changes)).log_probs)
+@functools.cache
+def prepared(name):
+    return random_variables(EVERY[name], EPISODE), jax.jit(EVERY[name].apply)
 
 
-def test_probabilities_sum_to_one(predict):
-    np.testing.assert_allclose(np.exp(predict()).sum(axis=1), 1, atol=1e-5)
+def predict(name, **changes):
+    variables, apply = prepared(name)
+    return np.asarray(apply(variables, EPISODE.replace(**changes)).log_probs)
 
 
-def test_a_prediction_ignores_the_other_queries(predict):
-    others = np.vstack([EPISODE.query[:1], 5 * random.normal(size=(2, 8))])
-    np.testing.assert_allclose(predict(query=others)[0], predict()[0], atol=1e-4)
+@pytest.mark.parametrize("name", EVERY)
+def test_probabilities_sum_to_one(name):
+    np.testing.assert_allclose(np.exp(predict(name)).sum(axis=1), 1, atol=1e-5)
 
 
-def test_shuffling_the_queries_shuffles_the_predictions(predict):
+@pytest.mark.parametrize("name", EVERY)
+def test_only_a_transductive_prediction_depends_on_the_other_queries(name):
+    others = np.vstack([EPISODE.query[:1], 5 * random.normal(size=(5, 8))])
+    assert np.allclose(predict(name, query=others)[0], predict(name)[0], atol=1e-6, rtol=0) != EVERY[name].transductive
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_shuffling_the_queries_shuffles_the_predictions(name):
     order = random.permutation(6)
-    np.testing.assert_allclose(predict(query=EPISODE.query[order]), predict()[order], atol=1e-4)
+    np.testing.assert_allclose(predict(name, query=EPISODE.query[order]), predict(name)[order], atol=1e-5)
 
 
-def test_shuffling_the_supports_changes_nothing(predict):
-    order = random.permutation(12)
-    np.testing.assert_allclose(
-        predict(support=EPISODE.support[order], labels=EPISODE.labels[order]), predict(), atol=1e-4
-    )
+# DPGN has a weight for each place among the supports.
+@pytest.mark.parametrize("name", [name for name in EVERY if "dpgn" not in name])
+def test_shuffling_the_supports_changes_nothing(name):
+    order = random.permutation(9)
+    shuffled = predict(name, support=EPISODE.support[order], labels=EPISODE.labels[order])
+    np.testing.assert_allclose(shuffled, predict(name), atol=1e-4)
 
 
-def test_renaming_the_classes_permutes_the_output(predict):
-    names = np.array([2, 0, 3, 1])
-    np.testing.assert_allclose(predict(labels=names[EPISODE.labels])[:, names], predict(), atol=1e-4)
+# GNN has a weight for each label.
+@pytest.mark.parametrize("name", [name for name in EVERY if name != "gnn"])
+def test_renaming_the_classes_permutes_the_output(name):
+    names = np.array([2, 0, 1, -1])
+    np.testing.assert_allclose(predict(name, labels=names[EPISODE.labels])[:, names[:3]], predict(name), atol=1e-4)
+
+
+def in_network(name):
+    variables = {kind: {"method": own} for kind, own in prepared(name)[0].items()}
+    return join(None, EVERY[name], 0), variables
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_the_classes_of_unlabelled_supports_change_neither_prediction_nor_loss(name):
+    """The same unlabelled features are filed under other classes of the data set."""
+    network, variables = in_network(name)
+    draws = jax.device_get(sample_episodes(np.full(3, 5), EpisodeShape(3, 3, 2, unlabelled=1), 0, np.arange(1)))
+    table, hidden = random.normal(size=(15, 8)), draws.support[0, 6:]
+    refiled, moved = table.copy(), np.roll(hidden, 1)
+    refiled[moved] = table[hidden]
+    assert (moved // 5 != hidden // 5).all()
+
+    @jax.jit
+    def outcome(table, support):
+        episodes = gather(Features(table), dataclasses.replace(draws, support=support))
+        options = {"method": Network.loss, "mutable": True, "rngs": {"dropout": jax.random.key(0)}}
+        return network.apply(variables, episodes).log_probs, network.apply(
+            variables, episodes, draws.query_labels, **options
+        )[0]
+
+    before, after = outcome(table, draws.support), outcome(refiled, np.append(draws.support[0, :6], moved)[None])
+    jax.tree.map(np.testing.assert_array_equal, after, before)
+    assert np.isfinite(before[1])
+
+
+@pytest.mark.parametrize(("queries", "protocol"), [(1, "balanced"), (15, "balanced"), (15, "dirichlet")])
+@pytest.mark.parametrize("name", EVERY)
+def test_pure_noise_gives_chance_accuracy(name, queries, protocol):
+    episodes = 900 if queries == 1 else 150
+    draws = sample_episodes(np.full(30, 500), EpisodeShape(3, 3, queries, 1, protocol), 0, np.arange(episodes))
+    features = Features(np.random.default_rng(0).normal(size=(15_000, 8)))
+    for correct in jax.jit(count_correct, static_argnums=0)(*in_network(name), features, draws).values():
+        assert correct.mean() / (3 * queries) == pytest.approx(1 / 3, abs=0.045)

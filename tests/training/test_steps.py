@@ -6,8 +6,8 @@ from fsl_jax.backbones import Conv4, Features, ResNet12
 from fsl_jax.data.augment import Augmentation
 from fsl_jax.data.episodes import EpisodeShape, sample_episodes
 from fsl_jax.devices import Devices
-from fsl_jax.methods import HGNN
-from fsl_jax.network import initialise, join
+from fsl_jax.methods import ATRM, EGNN, HGNN, Difference
+from fsl_jax.network import gather, initialise, join
 from fsl_jax.training.optimisers import Optimiser
 from fsl_jax.training.steps import Classifier, State, Update, View, frozen_step, joint_step, pretrain_step
 from tests.helpers import assert_trees_close
@@ -59,6 +59,13 @@ def test_frozen_step(episodes):
     (variables, draws), update = episodes, Update("frozen", SGD, frozen=("backbone",))
     features = Features(random.normal(size=(16, 8)))
     assert same_on_1_and_4_devices(frozen_step, (NETWORK, update), update, variables, features, draws) == {"method"}
+
+
+def test_a_graph_networks_batch_statistics_span_the_devices(episodes):
+    network, draws = join(Conv4(), EGNN(width=4, relations=(Difference(), ATRM())), 16), episodes[1]
+    features, update = Features(random.normal(size=(16, 8))), Update("frozen", SGD)
+    variables = jax.jit(network.init)(KEY, gather(features, draws))
+    assert same_on_1_and_4_devices(frozen_step, (network, update), update, variables, features, draws) == {"method"}
 
 
 def test_joint_step(episodes):

@@ -1,0 +1,16 @@
+"""The parts that config files are made of: a data set, then the chosen method's training."""
+
+from ml_collections import ConfigDict
+
+from fsl_jax.config.recipes import edge_methods, prototype_methods
+from fsl_jax.config.recipes.datasets import cifar_fs, cub, mini_imagenet, omniglot, own_images, tiered_imagenet
+from fsl_jax.methods import METHODS
+from fsl_jax.methods.graphs import DenseGraphMethod
+
+__all__ = ["cifar_fs", "cub", "mini_imagenet", "omniglot", "own_images", "tiered_imagenet", "training"]
+
+
+def training(config: ConfigDict) -> None:
+    """Sets the method's hyper-parameters and its meta-training, for the config's budget."""
+    family = edge_methods if issubclass(METHODS[config.method.name], DenseGraphMethod) else prototype_methods
+    (family.cpu if config.budget == "cpu" else family.paper)(config)

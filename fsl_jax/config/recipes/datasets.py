@@ -1,0 +1,65 @@
+"""Each data set's image size, augmentation and supervised pre-training."""
+
+from ml_collections import ConfigDict
+
+
+def mini_imagenet(config: ConfigDict) -> None:
+    config.data.name = "mini_imagenet"
+    _photos(config, paper_steps=150_000, cpu_steps=13_200)
+
+
+def tiered_imagenet(config: ConfigDict) -> None:
+    config.data.name = "tiered_imagenet"
+    _photos(config, paper_steps=420_000, cpu_steps=13_200)
+
+
+def cub(config: ConfigDict) -> None:
+    config.data.update(name="cub", store_size=92)
+    _photos(config, paper_steps=25_000, cpu_steps=6_000)
+
+
+def own_images(config: ConfigDict) -> None:
+    config.data.update(name="folder", store_size=92)
+    config.episode.queries = 5
+    _photos(config, paper_steps=30_000, cpu_steps=3_000)
+
+
+def cifar_fs(config: ConfigDict) -> None:
+    config.data.update(name="cifar_fs", image_size=32)
+    config.backbone.update(pooling="flatten" if config.backbone.name == "conv4" else "mean", dropblock_size=2)
+    for stage in (config.pretrain, config.train):
+        stage.augment.update(shift=0.125, flip=True, jitter=0.4)
+    _pretraining(config, paper_steps=150_000, cpu_steps=18_000)
+
+
+def omniglot(config: ConfigDict) -> None:
+    """A class has only 20 drawings, and a mirrored character is another character."""
+    config.data.update(name="omniglot", image_size=28)
+    config.backbone.dropblock_size = 2
+    config.episode.queries = max(min(15, 20 - config.episode.shots), 1)
+    config.pretrain.augment.shift = 0.08
+    _pretraining(config, paper_steps=50_000, cpu_steps=4_000)
+
+
+def _photos(config: ConfigDict, paper_steps: int, cpu_steps: int) -> None:
+    config.data.image_size = 84
+    config.pretrain.augment.update(min_area=0.08, flip=True, jitter=0.4)
+    if config.budget == "cpu":
+        pooled = config.backbone.name in ("conv4", "resnet12")
+        config.pretrain.update(small_size=48, small_fraction=0.9 if pooled else 0.0)
+        config.pretrain.augment.min_area = 0.25
+    _pretraining(config, paper_steps, cpu_steps)
+
+
+def _pretraining(config: ConfigDict, paper_steps: int, cpu_steps: int) -> None:
+    """One short cycle of SGD on a CPU; otherwise FEAT's recipe, the field's usual starting point."""
+    config.pretrain.weight_decay = 5e-4
+    if config.budget == "cpu":
+        config.pretrain.update(
+            steps=cpu_steps, batch_size=64, optimiser="sgd", learning_rate=0.05, schedule="one_cycle"
+        )
+        config.validation.rounds = 3
+    elif config.backbone.name == "conv4":
+        config.pretrain.update(steps=paper_steps, batch_size=128, optimiser="adam", learning_rate=1e-3)
+    else:
+        config.pretrain.update(steps=paper_steps, batch_size=128, optimiser="sgd", learning_rate=0.1)

@@ -1,0 +1,42 @@
+"""Meta-training for EGNN, DPGN and GNN, with one query per class."""
+
+from ml_collections import ConfigDict
+
+
+def paper(config: ConfigDict) -> None:
+    """From scratch, as in the ATRM paper. Where it is silent, as in EGNN's and DPGN's code."""
+    _networks(config)
+    tiered, dpgn = config.data.name == "tiered_imagenet", config.method.name == "dpgn"
+    config.pretrain.steps = 0
+    config.train.update(
+        steps=200_000 if tiered else 100_000,
+        episodes=25 if dpgn else 40,
+        optimiser="adam",
+        learning_rate=1e-3,
+        weight_decay=1e-5,
+        schedule="step",
+        decay_every=15_000,
+        decay_factor=0.1,
+    )
+    if config.pretrain.augment.flip:
+        config.train.augment.update(shift=4 / config.data.image_size, flip=True, jitter=0.1)
+    config.validation.update(rounds=50, episodes=2_000)
+    if dpgn and "resnet" in config.backbone.name:
+        config.method.difference = "squared"
+    if dpgn and config.episode.shots == 1:
+        config.method.distribution_weight = 0.0
+        config.method.loss_layers = (1, 2, 6) if config.data.name == "mini_imagenet" else ()
+
+
+def cpu(config: ConfigDict) -> None:
+    """Smaller graph networks, on the features of a pre-trained, frozen backbone."""
+    _networks(config)
+    config.method.update(layer_norm=True, width=48, layers=3, distribution_weight=0.0, node_weight=0.0)
+    config.train.update(steps=1_200, frozen_fraction=1.0, frozen_episodes=20)
+
+
+def _networks(config: ConfigDict) -> None:
+    config.episode.queries = 1
+    config.method.dropout = 0.1
+    if config.method.name == "dpgn":
+        config.method.update(layers=6, projection=128 if config.backbone.name in ("conv4", "resnet12") else 0)

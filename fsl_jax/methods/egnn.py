@@ -1,0 +1,46 @@
+"""EGNN (Kim, Kim, Kim and Yoo, Edge-Labeling Graph Neural Network for Few-shot Learning, 2019)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from fsl_jax.methods.base import Episode, Prediction
+from fsl_jax.methods.graphs import EdgeMethod
+from fsl_jax.methods.layers import NodeUpdate, PairScorer, reweigh
+from fsl_jax.methods.relations import Difference, Relation
+
+EARLY_LAYER_WEIGHT = 0.5
+
+
+class EGNN(EdgeMethod):
+    """Updates nodes and edges in turn. An edge has two channels: same class, and different class.
+
+    Attributes:
+        relations: one for each layer.
+    """
+
+    relations: tuple[Relation, ...] = (Difference(),) * 3
+    width: int = 96
+
+    @nn.compact
+    def __call__(self, episode: Episode, train: bool = False) -> Prediction:
+        nodes = self.nodes(episode.support, episode.query, "projection")
+        known, alike = self.known_pairs(episode)
+        same = jnp.where(known, alike, 0.5).astype(nodes.dtype)
+        different = 1 - same
+        widths = (2 * self.width, 2 * self.width, self.width, self.width)
+        layers = []
+        for i, relation in enumerate(self.relations, 1):
+            dropout = self.dropout if i < len(self.relations) else 0.0
+            nodes = NodeUpdate(self.width, dropout, self.axis_name, name=f"nodes{i}")(nodes, [same, different], train)
+            logits = PairScorer(relation, widths, (dropout,) * 4, self.axis_name, name=f"edges{i}")(nodes, train)
+            same = reweigh(same, nn.sigmoid(logits)) + jnp.eye(nodes.shape[1]) + 1e-6
+            different = reweigh(different, nn.sigmoid(-logits)) + 1e-6
+            same, different = same / (same + different), different / (same + different)
+            layers.append(jnp.stack([same, different], axis=1))
+        return Prediction(self.vote(same, episode), {"edges": jnp.stack(layers)})
+
+    def loss(self, episode: Episode, query_labels: Int[Array, " query"], train: bool = True) -> Float[Array, ""]:
+        edges = self(episode, train).extras["edges"]  # [layers, graphs, 2, nodes, nodes]
+        losses = self.edge_losses(edges[:, :, 0], edges[:, :, 1], episode, query_labels)
+        return (EARLY_LAYER_WEIGHT * losses[:-1].sum() + losses[-1]) / len(losses)
