@@ -47,7 +47,7 @@ class Devices:
         """Splits that many rows evenly, or else leaves them whole on every device."""
         return NamedSharding(self.mesh, PartitionSpec() if rows % len(self) else PartitionSpec("batch"))
 
-    def shard(self, tree: Tree) -> Tree:
+    def shard(self, tree: Any) -> Any:
         return jax.device_put(tree, jax.tree.map(lambda leaf: self.sharding(len(leaf)), tree))
 
     def replicate(self, tree: Tree) -> Tree:

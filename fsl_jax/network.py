@@ -97,7 +97,7 @@ def count_parameters(variables: Variables) -> int:
 
 def each_episode(function: Callable[..., Any]) -> Callable[..., Any]:
     """Maps `function(method, ...)` over episodes, which share weights but not dropout masks."""
-    shared = {"params": None, "batch_stats": None}
+    shared: dict[Any, None] = {"params": None, "batch_stats": None}
     return nn.vmap(
         function, variable_axes=shared, split_rngs={"params": False, "dropout": True}, axis_name=EPISODE_AXIS
     )

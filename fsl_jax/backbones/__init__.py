@@ -1,18 +1,16 @@
-"""Networks that turn images into features: `backbone(images, train) -> Features`."""
-
-import flax.linen as nn
+"""Networks that turn images into features."""
 
 from fsl_jax.backbones.conv4 import Conv4
 from fsl_jax.backbones.dpgn_resnet12 import DPGNResNet12
 from fsl_jax.backbones.egnn_convnet import EGNNConvNet
-from fsl_jax.backbones.features import Features
+from fsl_jax.backbones.features import Backbone, Features
 from fsl_jax.backbones.resnet12 import ResNet12
 
-BACKBONES: dict[str, type[nn.Module]] = {
+BACKBONES: dict[str, type[Backbone]] = {
     "conv4": Conv4,
     "resnet12": ResNet12,
     "egnn_convnet": EGNNConvNet,
     "dpgn_resnet12": DPGNResNet12,
 }
 
-__all__ = ["BACKBONES", "Conv4", "DPGNResNet12", "EGNNConvNet", "Features", "ResNet12"]
+__all__ = ["BACKBONES", "Backbone", "Conv4", "DPGNResNet12", "EGNNConvNet", "Features", "ResNet12"]

@@ -7,7 +7,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from fsl_jax.backbones import cpu_ops
-from fsl_jax.backbones.features import Colour, Features, Images, normalise, pool
+from fsl_jax.backbones.features import Backbone, Colour, Features, Images, normalise, pool
 from fsl_jax.backbones.layers import EPSILON, MOMENTUM
 
 
@@ -48,7 +48,7 @@ class ConvBlock(nn.Module):
         return nn.relu((cpu_ops.max_pool(y) - mean) * gain + shift).astype(x.dtype)
 
 
-class Conv4(nn.Module):
+class Conv4(Backbone):
     """Four convolution blocks of one width. The third gives the `early` features.
 
     Attributes:
@@ -61,8 +61,6 @@ class Conv4(nn.Module):
     dtype: DTypeLike = jnp.float32
     mean: Colour = (0.485, 0.456, 0.406)
     std: Colour = (0.229, 0.224, 0.225)
-
-    smallest_image = 16
 
     @nn.compact
     def __call__(self, images: Images, train: bool = False) -> Features:

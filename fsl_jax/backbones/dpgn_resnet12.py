@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from fsl_jax.backbones import cpu_ops
 from fsl_jax.backbones.cpu_ops import Maps
-from fsl_jax.backbones.features import MINI_MEAN, MINI_STD, Colour, Features, Images, normalise
+from fsl_jax.backbones.features import MINI_MEAN, MINI_STD, Backbone, Colour, Features, Images, normalise
 from fsl_jax.backbones.layers import batch_norm, conv, head, pointwise
 
 
@@ -25,15 +25,13 @@ class BottleneckBlock(nn.Module):
         return nn.leaky_relu(nn.max_pool(y, (3, 3), strides=(2, 2), padding=((1, 1), (1, 1))), 0.2)
 
 
-class DPGNResNet12(nn.Module):
+class DPGNResNet12(Backbone):
     """Gives 128 `last` features from the fourth block and 128 `early` ones from the third."""
 
     widths: tuple[int, ...] = (64, 128, 256, 512)
     dtype: DTypeLike = jnp.float32
     mean: Colour = MINI_MEAN
     std: Colour = MINI_STD
-
-    smallest_image = 16
 
     @nn.compact
     def __call__(self, images: Images, train: bool = False) -> Features:

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from fsl_jax.backbones import cpu_ops
-from fsl_jax.backbones.features import MINI_MEAN, MINI_STD, Colour, Features, Images, normalise
+from fsl_jax.backbones.features import MINI_MEAN, MINI_STD, Backbone, Colour, Features, Images, normalise
 from fsl_jax.backbones.layers import batch_norm, conv, head
 
 
-class EGNNConvNet(nn.Module):
+class EGNNConvNet(Backbone):
     """Four widening convolution blocks, the second unpadded, then a linear layer to 128 features."""
 
     dtype: DTypeLike = jnp.float32

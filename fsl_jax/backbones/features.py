@@ -1,5 +1,6 @@
 """What every backbone takes and returns."""
 
+import flax.linen as nn
 import jax.numpy as jnp
 from flax import struct
 from jaxtyping import Array, Float, Num
@@ -18,6 +19,13 @@ class Features:
 
     last: Float[Array, "batch dim"]
     early: Float[Array, "batch early_dim"] | None = None
+
+
+class Backbone(nn.Module):
+    """A network that turns images into features: `backbone(images, train) -> Features`."""
+
+    # The side, in pixels, below which nothing is left after the last pool.
+    smallest_image = 16
 
 
 def normalise(images: Images, mean: Colour, std: Colour) -> Float[Array, "batch height width 3"]:

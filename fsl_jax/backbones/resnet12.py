@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from fsl_jax.backbones import cpu_ops
 from fsl_jax.backbones.cpu_ops import Maps
-from fsl_jax.backbones.features import MINI_MEAN, MINI_STD, Colour, Features, Images, normalise, pool
+from fsl_jax.backbones.features import MINI_MEAN, MINI_STD, Backbone, Colour, Features, Images, normalise, pool
 from fsl_jax.backbones.layers import batch_norm, conv, pointwise
 
 
@@ -53,7 +53,7 @@ class DropBlock(nn.Module):
         return x * (keep / jnp.maximum(keep.mean(), 1e-6)).astype(x.dtype)
 
 
-class ResNet12(nn.Module):
+class ResNet12(Backbone):
     """Four residual blocks, with dropout after the first two and DropBlock after the others.
 
     Attributes:
@@ -69,8 +69,6 @@ class ResNet12(nn.Module):
     dtype: DTypeLike = jnp.float32
     mean: Colour = MINI_MEAN
     std: Colour = MINI_STD
-
-    smallest_image = 16
 
     @nn.compact
     def __call__(self, images: Images, train: bool = False) -> Features:

@@ -9,6 +9,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import lax
 from jax.typing import ArrayLike
@@ -58,10 +59,10 @@ class Draw:
     that a position tells nothing about a label.
     """
 
-    support: Int[Array, "*episodes support"]
-    labels: Int[Array, "*episodes support"]
-    query: Int[Array, "*episodes query"]
-    query_labels: Int[Array, "*episodes query"]
+    support: Int[Array | np.ndarray, "*episodes support"]
+    labels: Int[Array | np.ndarray, "*episodes support"]
+    query: Int[Array | np.ndarray, "*episodes query"]
+    query_labels: Int[Array | np.ndarray, "*episodes query"]
     ways: int = struct.field(pytree_node=False)
 
 

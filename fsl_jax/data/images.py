@@ -8,7 +8,8 @@ from PIL import Image, ImageOps
 
 Pixels = UInt8[np.ndarray, "height width 3"]
 
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif")
+# Some cannot be decoded. They are listed so that they are reported, and not silently left out.
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".avif", ".heic", ".heif")
 # Pillow would otherwise try every format it knows, and it decodes EPS by running Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF")
 

@@ -25,7 +25,7 @@ from fsl_jax.progress import Progress
 STORE_VERSION = 1
 DIGEST = np.dtype("S16")
 WORKERS = min(os.cpu_count() or 1, 16)
-TASK_SIZE = 32
+TASK_IMAGES, TASK_BYTES = 32, 2**20
 
 
 class Label(NamedTuple):
@@ -115,10 +115,21 @@ Decoded = tuple[Sample, tuple[Pixels, bytes] | str]
 
 def _decode_all(samples: Iterable[Sample], size: int) -> Iterator[Decoded]:
     """Decodes on all cores, in order, reading only a few tasks ahead."""
-    samples = iter(samples)
-    tasks = iter(lambda: list(itertools.islice(samples, TASK_SIZE)), [])
-    done = prefetch(lambda task: [(sample, _decode(sample, size)) for sample in task], tasks, WORKERS, WORKERS)
+    done = prefetch(
+        lambda task: [(sample, _decode(sample, size)) for sample in task], _tasks(samples), WORKERS, WORKERS
+    )
     return itertools.chain.from_iterable(done)
+
+
+def _tasks(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+    """Small images go to a thread together, and large ones alone."""
+    task: list[Sample] = []
+    for sample in samples:
+        task.append(sample)
+        if len(task) == TASK_IMAGES or len(task) * len(sample.content) > TASK_BYTES:
+            yield task
+            task = []
+    yield task
 
 
 def _decode(sample: Sample, size: int) -> tuple[Pixels, bytes] | str:

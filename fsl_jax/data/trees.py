@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 from fsl_jax.errors import UserError
 
@@ -40,13 +40,21 @@ def open_tree(path: Path) -> Iterator[Tree]:
                 yield Tree(path, list(filter(_visible, entries)), lambda name: zipped.open(entries[name]))
         else:
             with tarfile.open(path) as tar:
-                members = {member.name.removeprefix("./"): member for member in tar if member.isfile()}
+                members = {member.name.removeprefix("./"): member for member in tar if not member.isdir()}
                 names = list(filter(_visible, members))
-                yield Tree(path, names, lambda name: cast(IO[bytes], tar.extractfile(members[name])))
+                yield Tree(path, names, lambda name: _open_member(tar, members[name]))
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
         raise UserError(
             f"{path} is not a whole zip or tar archive.\nCopy it again, or set data.path to a folder of images."
         ) from error
+
+
+def _open_member(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
+    """Follows a link to another member, as tar stores for a file that it has already seen."""
+    with contextlib.suppress(KeyError, RecursionError):
+        if file := tar.extractfile(member):
+            return file
+    raise UserError(f"{member.name} in {tar.name!s} links to no file in it.\nPack it again with tar --dereference.")
 
 
 def signature(path: Path) -> str:

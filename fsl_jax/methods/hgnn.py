@@ -115,9 +115,12 @@ class HGNN(GraphMethod):
 
     @nn.compact
     def __call__(self, episode: Episode, train: bool = False) -> Prediction:
-        settings = (self.adjacency, self.adjacency_width, self.dropout, self.distance, self.temperature)
-        pgnn = PGNN(*settings, name="pgnn")(episode, train)
-        ignn = IGNN(*settings, name="ignn")(episode, train)
+        settings = {
+            field: getattr(self, field)
+            for field in ("adjacency", "adjacency_width", "dropout", "distance", "temperature")
+        }
+        pgnn = PGNN(**settings, name="pgnn")(episode, train)
+        ignn = IGNN(**settings, name="ignn")(episode, train)
         extras = {"pgnn_logits": pgnn.log_probs, "ignn_logits": ignn.log_probs, **pgnn.extras, **ignn.extras}
         return Prediction(jnp.logaddexp(pgnn.log_probs, ignn.log_probs) - jnp.log(2), extras)
 

@@ -57,4 +57,4 @@ def pooled_episodes(
     """A batch of that many classes, and episodes that share its images and so the backbone's work."""
     pools = episode_draws(sizes, EpisodeShape(classes, shape.per_class, queries=0), 1, seed, steps)
     draws = episode_draws(np.full(classes, shape.per_class), shape, episodes, seed ^ 1, steps)
-    return ((pool.support[0], within) for pool, within in zip(pools, draws, strict=True))
+    return ((np.asarray(pool.support[0]), within) for pool, within in zip(pools, draws, strict=True))

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import numpy as np
@@ -44,7 +45,14 @@ def renamed_and_littered(root):
     return root
 
 
+def tar_with_a_link(root):
+    split_folders(root)
+    os.link(root / "train/ant/0.png", root / ".packed first")
+    return shutil.make_archive(root, "tar", root)
+
+
 LAYOUTS = {
+    "tar with a link": tar_with_a_link,
     "aliases": lambda root: split_folders(root, train="base", val="Validation", test="novel"),
     "renamed": renamed_and_littered,
     "tar": lambda root: shutil.make_archive(root, "gztar", renamed_and_littered(root)),
@@ -106,8 +114,8 @@ def test_every_unreadable_image_is_named_and_nothing_is_cached(tmp_path):
     split_folders(tmp_path)
     stores = set(cache_folder().rglob("images.bin"))
     (tmp_path / "train/ant/0.png").write_bytes((tmp_path / "train/ant/0.png").read_bytes()[:200])
-    (tmp_path / "test/doe/1.png").write_text("<html>")
-    with pytest.raises(UserError, match=r"(?s)test/doe/1.png: not an image.*train/ant/0.png: .*truncated"):
+    (tmp_path / "test/doe/1.HEIC").write_text("<html>")
+    with pytest.raises(UserError, match=r"(?s)test/doe/1.HEIC: not an image.*train/ant/0.png: .*truncated"):
         load(tmp_path)
     assert set(cache_folder().rglob("images.bin")) == stores
 
