@@ -6,10 +6,10 @@ JAX version, the hardware or the other episodes. A change to what it draws needs
 
 import dataclasses
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import struct
 from jax import lax
 from jax.typing import ArrayLike
@@ -59,10 +59,10 @@ class Draw:
     that a position tells nothing about a label.
     """
 
-    support: Int[Array | np.ndarray, "*episodes support"]
-    labels: Int[Array | np.ndarray, "*episodes support"]
-    query: Int[Array | np.ndarray, "*episodes query"]
-    query_labels: Int[Array | np.ndarray, "*episodes query"]
+    support: Int[Any, "*episodes support"]
+    labels: Int[Any, "*episodes support"]
+    query: Int[Any, "*episodes query"]
+    query_labels: Int[Any, "*episodes query"]
     ways: int = struct.field(pytree_node=False)
 
 
