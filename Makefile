@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/python -m fsl_jax.main --config=configs/hgnn_demo.py
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
 
 check: install
 	$(BIN)/ruff check .

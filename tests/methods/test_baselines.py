@@ -85,4 +85,4 @@ def test_methods_of_class_means_ignore_unlabelled_supports(method):
     )
     variables = random_variables(method, episode)
     with_them, without = (method.apply(variables, own, truth, False, method="loss") for own in (more, episode))
-    assert with_them == pytest.approx(without, abs=1e-10)
+    np.testing.assert_allclose(with_them, without, atol=1e-10)
