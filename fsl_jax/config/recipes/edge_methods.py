@@ -32,7 +32,7 @@ def cpu(config: ConfigDict) -> None:
     """Smaller graph networks, on the features of a pre-trained, frozen backbone."""
     _networks(config)
     config.method.update(layer_norm=True, width=48, layers=3, distribution_weight=0.0, node_weight=0.0)
-    config.train.update(steps=1_200, frozen_fraction=1.0, frozen_episodes=20)
+    config.train.update(steps=3_000, frozen_fraction=1.0, frozen_episodes=20)
 
 
 def _networks(config: ConfigDict) -> None:
