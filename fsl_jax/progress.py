@@ -19,8 +19,8 @@ class Progress:
 
     def __init__(self, name: str, total: int | None, unit: str, done: int = 0) -> None:
         self._name, self._total, self._unit = name, total, unit
-        self._first = self._done = done
-        self._start = self._printed = time.monotonic()
+        self._done = self._done_when_printed = done
+        self._printed = time.monotonic()
         self._bar = tqdm(desc=name, total=total, unit=unit, initial=done, disable=None, leave=False)
         self._note = ""
 
@@ -38,13 +38,14 @@ class Progress:
         self._done += amount
         self._bar.update(amount)
         if self._bar.disable and time.monotonic() - self._printed > LINE_SECONDS:
-            self._printed = time.monotonic()
             say(self._line())
+            self._printed, self._done_when_printed = time.monotonic(), self._done
 
     def _line(self) -> str:
         if self._total is None:
             return f"{self._name}: {self._done:,} {self._unit}s"
-        pace = (time.monotonic() - self._start) / (self._done - self._first)
+        # The latest pace, since a stage's phases differ in speed.
+        pace = (time.monotonic() - self._printed) / (self._done - self._done_when_printed)
         left = tqdm.format_interval(pace * (self._total - self._done))
         parts = [f"{self._done:,}/{self._total:,} {self._unit}s", f"{left} left", self._note]
         return f"{self._name}: {', '.join(filter(None, parts))}"

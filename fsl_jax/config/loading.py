@@ -50,7 +50,7 @@ def _run(file: Path, options: str) -> ConfigDict:
     if file.suffix != ".py":
         raise UserError(f"{file} is not a Python file.\nGive --config a file that defines get_config(options).")
     try:
-        return runpy.run_path(str(file))["get_config"](options)
+        return runpy.run_path(str(file))["get_config"](options).lock()
     except UserError:
         raise
     except Exception as error:
