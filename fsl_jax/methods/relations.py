@@ -43,10 +43,10 @@ class ATRM:
     def __call__(self, nodes: Nodes, linear: Callable[[Nodes], Nodes] = lambda nodes: nodes) -> PairFeatures:
         """`linear`(R), computed as a_ij `linear`(V_j): once per node, not once per pair."""
         products = jnp.matmul(nodes, nodes.mT, precision="highest")
-        attention = jax.nn.softmax(products / nodes.shape[-1] ** 0.5)[..., None]
+        attention = jax.nn.softmax(products / nodes.shape[-1] ** 0.5)
         if self.released:
-            return attention * linear(jnp.abs(nodes))[..., :, None, :]
-        return attention * linear(nodes)[..., None, :, :]
+            return jnp.einsum("gij,giw->gijw", attention, linear(jnp.abs(nodes)))
+        return jnp.einsum("gij,gjw->gijw", attention, linear(nodes))
 
 
 def layer_relations(layers: int, plain: Relation, atrm: ATRM, atrm_layers: Sequence[int]) -> tuple[Relation, ...]:
