@@ -5,6 +5,8 @@ turns, so that a noisy machine slows them alike.
 """
 
 import argparse
+import contextlib
+import functools
 import statistics
 import subprocess
 import sys
@@ -22,30 +24,44 @@ def main(description: str, contenders: Contenders, cases: Sequence[str], unit: s
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cases", nargs="+", choices=cases, default=cases)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=3, help="of timing, per contender and round")
-    parser.add_argument("--only", choices=contenders, help="print this contender's steps per second and stop")
+    parser.add_argument("--seconds", type=float, default=2, help="of timing, per contender and round")
+    parser.add_argument("--serve", choices=contenders, help=argparse.SUPPRESS)
     flags = parser.parse_args()
-    if flags.only:
-        print(_steps_per_second(contenders[flags.only](flags.cases[0]), flags.seconds))
+    if flags.serve:
+        _serve(contenders[flags.serve](flags.cases[0]))
         return
     print(", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "torch")))
     ours = next(iter(contenders))
     for case in flags.cases:
-        command = [sys.executable, sys.argv[0], f"--cases={case}", f"--seconds={flags.seconds}", "--only"]
-        rounds = [
-            {name: float(subprocess.check_output([*command, name])) for name in contenders} for _ in range(flags.rounds)
-        ]
-        rates = {name: per_step * statistics.median(times[name] for times in rounds) for name in contenders}
+        rates = _race(list(contenders), case, flags.rounds, flags.seconds)
         print(f"\n{case}, median of {flags.rounds}")
         for name, rate in rates.items():
-            print(f"  {name:34}{rate:8,.1f} {unit}/s   {ours} is {rates[ours] / rate:.2f}×", flush=True)
+            print(f"  {name:34}{per_step * rate:8,.1f} {unit}/s   {ours} is {rates[ours] / rate:.2f}×", flush=True)
 
 
-def _steps_per_second(step: Step, seconds: float) -> float:
-    for _ in range(2):
-        step()
-    start, steps = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
-        step()
-        steps += 1
-    return steps / (time.perf_counter() - start)
+def _race(names: list[str], case: str, rounds: int, seconds: float) -> dict[str, float]:
+    """Each contender's median steps per second."""
+    command = [sys.executable, sys.argv[0], f"--cases={case}", "--serve"]
+    with contextlib.ExitStack() as stack:
+        start = functools.partial(subprocess.Popen, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        workers = {name: stack.enter_context(start([*command, name])) for name in names}
+
+        def ask(worker: subprocess.Popen[str], seconds: float) -> float:
+            print(seconds, file=worker.stdin, flush=True)
+            return float(worker.stdout.readline())
+
+        for worker in workers.values():
+            ask(worker, 0)  # Waits until it has compiled.
+        timed = [{name: ask(worker, seconds) for name, worker in workers.items()} for _ in range(rounds)]
+    return {name: statistics.median(rates[name] for rates in timed) for name in names}
+
+
+def _serve(step: Step) -> None:
+    """Answers each number of seconds on standard input with the steps per second over that time."""
+    step()
+    for line in sys.stdin:
+        start, steps = time.perf_counter(), 0
+        while not steps or time.perf_counter() - start < float(line):
+            step()
+            steps += 1
+        print(steps / (time.perf_counter() - start), flush=True)
