@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
-Picture = Float[Array, "size size 3"]
+Planes = Float[Array, "3 size size"]
 Pair = Float[Array, "2"]
 LUMA = (0.299, 0.587, 0.114)
 
@@ -43,15 +43,15 @@ def augment(
 ) -> Float[Array, "batch size size 3"]:
     """Varies each image's central `view` pixels and renders them at `size`, from 0 to 1."""
 
-    def one(key: PRNGKeyArray, image: UInt8[Array, "store store 3"]) -> Picture:
+    def one(key: PRNGKeyArray, image: UInt8[Array, "store store 3"]) -> Float[Array, "size size 3"]:
         u = jax.random.uniform(key, (10,))
         corner, extent = _box(u[:6], how, len(image), view)
         rows, columns = (_resampler(corner[i], extent[i], len(image), size) for i in (0, 1))
         if how.flip:
             columns = jnp.where(u[6] < 0.5, columns[::-1], columns)
         planes = rows @ (image.transpose(2, 0, 1) / 255) @ columns.T
-        picture = planes.transpose(1, 2, 0)
-        return _jitter(picture, 1 + how.jitter * (2 * u[7:] - 1)) if how.jitter else picture
+        planes = _jitter(planes, 1 + how.jitter * (2 * u[7:] - 1)) if how.jitter else planes
+        return planes.transpose(1, 2, 0)
 
     return jax.vmap(one)(jax.random.split(key, len(images)), images)
 
@@ -79,10 +79,10 @@ def _resampler(start: Array, extent: Array, store: int, size: int) -> Float[Arra
     return jnp.where((centres >= 0) & (centres <= store), weights, 0)
 
 
-def _jitter(picture: Picture, factors: Float[Array, "3"]) -> Picture:
+def _jitter(planes: Planes, factors: Float[Array, "3"]) -> Planes:
     brightness, contrast, saturation = factors
-    picture = picture * brightness
-    grey = sum(weight * picture[..., i, None] for i, weight in enumerate(LUMA))
-    picture = grey + saturation * (picture - grey)
+    planes = planes * brightness
+    grey = sum(weight * planes[i] for i, weight in enumerate(LUMA))
+    planes = grey + saturation * (planes - grey)
     level = jnp.mean(grey)
-    return jnp.clip(level + contrast * (picture - level), 0, 1)
+    return jnp.clip(level + contrast * (planes - level), 0, 1)
