@@ -1,5 +1,7 @@
 """Label propagation (Garcia and Bruna, Few-Shot Learning with Graph Neural Networks, 2018)."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ import jax.numpy as jnp
 from fsl_jax.errors import UserError
 from fsl_jax.methods.base import Episode, Prediction, Sizes
 from fsl_jax.methods.graphs import DenseGraphMethod
-from fsl_jax.methods.layers import KERNEL_INIT, Block, PairScorer
+from fsl_jax.methods.layers import KERNEL_INIT, Block, PairScorer, across_episodes
 from fsl_jax.methods.relations import Difference, Nodes
 
 
@@ -29,7 +31,8 @@ class GNN(DenseGraphMethod):
             return jnp.concatenate([x, adjacency @ x], axis=-1)
 
         for i in (1, 2):
-            grown = Block(self.width // 2, 0.0, self.axis_name, name=f"nodes{i}")(propagate(x, f"edges{i}"), train)
+            block = functools.partial(Block(self.width // 2, 0.0, self.axis_name, name=f"nodes{i}"), train=train)
+            grown = across_episodes(block, propagate(x, f"edges{i}"), self.axis_name)
             x = jnp.concatenate([x, grown], axis=-1)
         logits = nn.Dense(episode.ways, kernel_init=KERNEL_INIT, name="out")(propagate(x, "edges3")[:, -1])
         return Prediction(nn.log_softmax(logits))

@@ -1,5 +1,8 @@
 """The layers that GNN, EGNN and DPGN are made of. They work on all of an episode's graphs at once."""
 
+from collections.abc import Callable
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -32,10 +35,23 @@ def reweigh(edges: Edges, scores: Edges) -> Edges:
     return rownorm(scores * edges) * edges.sum(axis=-1, keepdims=True)
 
 
+def across_episodes(function: Callable[[Array], Array], graphs: Array, axis_name: str | None) -> Array:
+    """Applies `function` to the graphs of all episodes under `axis_name` at once, and returns this episode's.
+
+    Batch norm then spans episodes, and each linear layer is one plain matrix product. With an episode
+    axis in it, XLA's CPU backend spends longer transposing for the weights' gradient than multiplying.
+    """
+    if axis_name is None:
+        return function(graphs)
+    results = function(lax.all_gather(graphs, axis_name, tiled=True))
+    # Indexing by episode would be shorter, but XLA then runs `function` whole on every device.
+    return lax.psum_scatter(results, axis_name, tiled=True) / lax.axis_size(axis_name)
+
+
 class Block(nn.Module):
     """A linear layer without bias, batch norm, leaky ReLU and dropout of a graph's whole channels.
 
-    Batch statistics span rows, graphs and, under `axis_name`, episodes.
+    Under `axis_name`, call it through `across_episodes`.
     """
 
     width: int
@@ -43,12 +59,12 @@ class Block(nn.Module):
     axis_name: str | None = None
 
     def setup(self) -> None:
-        self.linear = nn.Dense(self.width, use_bias=False, kernel_init=KERNEL_INIT)
+        self.linear = nn.Dense(self.width, use_bias=False, kernel_init=KERNEL_INIT, dot_general=_flat_product)
         self.scale = self.param("scale", nn.initializers.ones, (self.width,))
         self.shift = self.param("shift", nn.initializers.zeros, (self.width,))
         self.mean = self.variable("batch_stats", "mean", jnp.zeros, self.width)
         self.var = self.variable("batch_stats", "var", jnp.ones, self.width)
-        self.drop = nn.Dropout(self.dropout, broadcast_dims=(1,))
+        self.drop = nn.Dropout(self.dropout)
 
     def __call__(self, x: Rows, train: bool, weights: Weights = None) -> Rows:
         return self.activate(self.linear(x), train, weights)
@@ -58,14 +74,20 @@ class Block(nn.Module):
         mean, var = self.mean.value, self.var.value
         if train:
             weighted = y if weights is None else y * weights[:, None]
-            moments = weighted.mean(axis=(0, 1)), (weighted * y).mean(axis=(0, 1))
-            mean, square = lax.pmean(moments, self.axis_name) if self.axis_name else moments
-            var = jnp.maximum(square - jnp.square(mean), 0)
+            mean = weighted.mean(axis=(0, 1))
+            var = jnp.maximum((weighted * y).mean(axis=(0, 1)) - jnp.square(mean), 0)
             if not self.is_initializing():
                 self.mean.value += (1 - MOMENTUM) * (mean - self.mean.value)
                 self.var.value += (1 - MOMENTUM) * (var - self.var.value)
-        y = (y - mean) * (self.scale * lax.rsqrt(var + EPSILON)) + self.shift
-        return self.drop(nn.leaky_relu(y), deterministic=not train)
+        gain = self.scale * lax.rsqrt(var + EPSILON)
+        shift = self.shift - mean * gain
+        if train and self.dropout:
+            # Leaky ReLU commutes with a positive factor, so dropout joins the affine map at no cost.
+            key = self.make_rng("dropout")
+            key = lax.all_gather(key, self.axis_name)[0] if self.axis_name else key
+            kept = self.drop(jnp.ones_like(y[:, :1]), deterministic=False, rng=key)
+            gain, shift = gain * kept, shift * kept
+        return nn.leaky_relu(y * gain + shift)
 
 
 class NodeUpdate(nn.Module):
@@ -78,8 +100,9 @@ class NodeUpdate(nn.Module):
     @nn.compact
     def __call__(self, nodes: Nodes, edges: list[Edges], train: bool) -> Nodes:
         x = jnp.concatenate([nodes, *(rownorm(without_loops(e)) @ nodes for e in edges)], axis=-1)
-        x = Block(2 * self.width, 0.0, self.axis_name, name="block1")(x, train)
-        return Block(self.width, self.dropout, self.axis_name, name="block2")(x, train)
+        first = Block(2 * self.width, 0.0, self.axis_name, name="block1")
+        second = Block(self.width, self.dropout, self.axis_name, name="block2")
+        return across_episodes(lambda x: second(first(x, train), train), x, self.axis_name)
 
 
 class PairScorer(nn.Module):
@@ -92,6 +115,10 @@ class PairScorer(nn.Module):
 
     @nn.compact
     def __call__(self, nodes: Nodes, train: bool) -> Edges:
+        return across_episodes(lambda nodes: self._score(nodes, train), nodes, self.axis_name)
+
+    @nn.nowrap
+    def _score(self, nodes: Nodes, train: bool) -> Edges:
         settings = enumerate(zip(self.widths, self.dropouts, strict=True), 1)
         first, *others = (Block(*own, self.axis_name, name=f"block{i}") for i, own in settings)
         graphs, count, _ = nodes.shape
@@ -107,7 +134,12 @@ class PairScorer(nn.Module):
         x = first.activate(x.reshape(graphs, -1, first.width), train, weights)
         for block in others:
             x = block(x, train, weights)
-        return nn.Dense(1, kernel_init=KERNEL_INIT, name="score")(x)[:, places, 0]
+        return nn.Dense(1, kernel_init=KERNEL_INIT, dot_general=_flat_product, name="score")(x)[:, places, 0]
+
+
+def _flat_product(x: Rows, kernel: Float[Array, "width out"], *_: Any, **__: Any) -> Float[Array, "graphs rows out"]:
+    """`nn.Dense`'s product with graphs and rows as one axis, for the reason in `across_episodes`."""
+    return (x.reshape(-1, len(kernel)) @ kernel).reshape(*x.shape[:-1], -1)
 
 
 def _distinct_pairs(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -45,8 +45,8 @@ class ATRM:
         products = jnp.matmul(nodes, nodes.mT, precision="highest")
         attention = jax.nn.softmax(products / nodes.shape[-1] ** 0.5)
         if self.released:
-            return jnp.einsum("gij,giw->gijw", attention, linear(jnp.abs(nodes)))
-        return jnp.einsum("gij,gjw->gijw", attention, linear(nodes))
+            return attention[..., None] * linear(jnp.abs(nodes))[..., :, None, :]
+        return attention[..., None] * linear(nodes)[..., None, :, :]
 
 
 def layer_relations(layers: int, plain: Relation, atrm: ATRM, atrm_layers: Sequence[int]) -> tuple[Relation, ...]:

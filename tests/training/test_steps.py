@@ -68,6 +68,15 @@ def test_a_graph_networks_batch_statistics_span_the_devices(episodes):
     assert same_on_1_and_4_devices(frozen_step, (network, update), update, variables, features, draws) == {"method"}
 
 
+def test_each_device_works_on_its_own_episodes_alone(episodes):
+    network, draws = join(Conv4(), EGNN(width=4, relations=(Difference(), ATRM())), 16), episodes[1]
+    drawn = gather(Features(random.normal(size=(16, 8))), draws)
+    variables = jax.eval_shape(network.init, KEY, drawn)
+    loss = jax.jit(lambda v, *batch: network.apply(v, *batch, method="loss", mutable=True, rngs={"dropout": KEY}))
+    compiled = loss.lower(variables, *Devices.local().shard((drawn, draws.query_labels))).compile()
+    assert "all-gather" not in compiled.as_text()
+
+
 def test_joint_step(episodes):
     (variables, draws), update = episodes, Update("joint", SGD)
     changed = same_on_1_and_4_devices(joint_step, (NETWORK, update, VIEW), update, variables, IMAGES, draws)
