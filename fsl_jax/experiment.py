@@ -54,7 +54,6 @@ def run(config: ConfigDict, workdir: str | Path, mode: str = "train") -> dict[st
     start = time.monotonic()
     plan = Plan.prepare(config, Devices.local())
     data_seconds = round(time.monotonic() - start, 2)
-    say(str(plan.dataset))
     fresh = meta.fresh_variables(plan)
     hashes, given = {"data_fingerprint": plan.dataset.fingerprint}, None
     if mode == "train":
@@ -106,7 +105,9 @@ def _report(plan: Plan, workdir: Path, data_seconds: float) -> dict[str, Any]:
         "transductive": plan.network.method.transductive,
         "backbone": config.backbone.name,
         "data": config.data.name,
+        "data_title": plan.dataset.title,
         "data_fingerprint": plan.dataset.fingerprint,
+        "data_warnings": list(plan.dataset.warnings),
         "seed": config.seed,
         "checkpoint_step": step,
         "seconds": seconds | {"eval": round(time.monotonic() - start, 2)},

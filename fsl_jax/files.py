@@ -1,4 +1,4 @@
-"""Writing files that are whole or absent, whenever the process dies."""
+"""Where the cache is, and writing files that are whole or absent, whenever the process dies."""
 
 import json
 import os
@@ -6,6 +6,10 @@ from pathlib import Path
 from typing import Any
 
 PARTIAL = ".partial"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fsl_jax"
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 import jax
 
 from fsl_jax.config.loading import load_config, split_spec
-from fsl_jax.data.store import cache_folder
 from fsl_jax.devices import keep_freed_memory
 from fsl_jax.errors import UserError, unknown
 from fsl_jax.evaluation.summary import as_text
 from fsl_jax.experiment import MODES, run
+from fsl_jax.files import cache_folder
 
 FIELD_FLAG = "--config."
 

@@ -82,7 +82,9 @@ class Plan:
     def prepare(cls, config: ConfigDict, devices: Devices) -> Self:
         """Loads the data, and refuses episodes that it cannot fill."""
         data = config.data
-        dataset = load_dataset(data.name, data.path, data.store_size or data.image_size, data.split_seed)
+        reading = {field: data[field] for field in ("crop_to_box", "skip_unreadable", "encoding")}
+        dataset = load_dataset(data.name, data.path, data.store_size or data.image_size, data.split_seed, **reading)
+        say(str(dataset))
         plan = cls(config, dataset, build_network(config, devices), devices)
         for split in ("train", "val"):
             dataset.splits[split].check(episode_shape(config), "episode")

@@ -16,7 +16,16 @@ from fsl_jax.files import PARTIAL, write_json
 FORMAT_VERSION = 1
 CONFIG, LOCK = "config.json", ".lock"
 # These may change between runs of one experiment. The paths' contents are compared by hash.
-FREE = ("eval.", "log.", "budget", "data.path", "data.placement", "backbone.init")
+FREE = (
+    "eval.",
+    "log.",
+    "budget",
+    "data.path",
+    "data.placement",
+    "data.encoding",
+    "data.skip_unreadable",
+    "backbone.init",
+)
 HASHES = {"data_fingerprint": "the data's fingerprint", "init_digest": "the hash of backbone.init"}
 
 
@@ -28,6 +37,9 @@ def check_workdir(workdir: Path, config: ConfigDict, hashes: dict[str, str] | No
         return
     # A field that is newer than the workdir had its default.
     stored = _as_json(default_config()) | flatten(_read(workdir))
+    if stored["data.path"] and not config.data.path:
+        # An empty path would start a download, most likely of another copy.
+        raise UserError(f"{workdir} was run with data.path={stored['data.path']}.\nPass --config.data.path again.")
     wanted = _as_json(config) | (hashes or {})
     differences = [
         f"{HASHES.get(name, name)} is {stored.get(name)!r} there and {value!r} here"

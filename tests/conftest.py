@@ -1,6 +1,9 @@
+import dataclasses
+
 import jax
 import pytest
 
+from fsl_jax.data.benchmarks import BENCHMARKS
 from tests.helpers import write_classes
 
 # Before anything touches a device. Four let the tests shard.
@@ -14,6 +17,15 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("JAX_PLATFORMS", "cpu")
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_download_hosts():
+    """A test that forgets `data.path` fails, and reaches for no host."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, benchmark in BENCHMARKS.items():
+            patch.setitem(BENCHMARKS, name, dataclasses.replace(benchmark, download=None))
         yield
 
 

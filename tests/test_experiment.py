@@ -133,6 +133,11 @@ def test_a_backbone_that_saw_held_out_classes_is_refused(original, photos, tmp_p
         run(tiny_config(photos, backbone__init=original[0], data__split_seed=1), tmp_path)
 
 
+def test_a_forgotten_path_starts_no_download(original):
+    with pytest.raises(UserError, match=r"Pass --config\.data\.path again"):
+        run(tiny_config(""), original[0], "eval")
+
+
 def test_evaluating_an_untrained_workdir_is_refused(photos, tmp_path):
     with pytest.raises(UserError, match="no trained model"):
         run(tiny_config(photos), tmp_path, "eval")

@@ -69,6 +69,10 @@ def check_config(config: ConfigDict) -> None:
             _check_field(field, values[field])
     _check_method(config)
     _check_image_sizes(config)
+    try:
+        "".encode(config.data.encoding)
+    except LookupError:
+        raise UserError(f"Unknown data.encoding {config.data.encoding!r}.\nTry utf-8, cp1252 or utf-16.") from None
 
 
 def _check_method(config: ConfigDict) -> None:

@@ -21,6 +21,9 @@ def default_config() -> ConfigDict:
             "image_size": 84,
             "store_size": placeholder(int),
             "split_seed": 0,
+            "crop_to_box": False,
+            "skip_unreadable": False,
+            "encoding": "utf-8",
             "placement": "auto",
         },
         "backbone": {

@@ -2,18 +2,17 @@
 
 import dataclasses
 import hashlib
-from pathlib import Path
 
 import numpy as np
 from jaxtyping import Int, UInt8
 
 from fsl_jax.data.benchmarks import BENCHMARKS
+from fsl_jax.data.doubts import doubts
 from fsl_jax.data.episodes import EpisodeShape
-from fsl_jax.data.sources import glyphs, read_source
+from fsl_jax.data.locating import locate
 from fsl_jax.data.sources.sample import SPLITS
 from fsl_jax.data.splitting import assign_splits
 from fsl_jax.data.store import Store, open_store
-from fsl_jax.data.trees import signature
 from fsl_jax.errors import UserError, some
 
 SPLIT_TITLES = {"train": "training", "val": "validation", "test": "test"}
@@ -68,6 +67,7 @@ class Dataset:
 
     title: str
     splits: dict[str, Split]
+    warnings: tuple[str, ...] = ()
 
     @property
     def fingerprint(self) -> str:
@@ -77,32 +77,31 @@ class Dataset:
 
     def __str__(self) -> str:
         counts = (f"{name} {len(split.sizes):,} classes, {len(split):,} images" for name, split in self.splits.items())
-        return f"{self.title}: {'; '.join(counts)}; fingerprint {self.fingerprint}"
+        summary = f"{self.title}: {'; '.join(counts)}; fingerprint {self.fingerprint}"
+        return "\nwarning: ".join([summary, *self.warnings])
 
 
-def load_dataset(name: str, path: str, size: int, split_seed: int = 0) -> Dataset:
-    """Reads a data set through the cache, with images of `size` × `size` pixels."""
+def load_dataset(
+    name: str,
+    path: str,
+    size: int,
+    split_seed: int = 0,
+    *,
+    crop_to_box: bool = False,
+    skip_unreadable: bool = False,
+    encoding: str = "utf-8",
+) -> Dataset:
+    """Reads a data set through the cache, with images of `size` × `size` pixels. The rest are `data` fields."""
     benchmark = BENCHMARKS[name]
-    if name == "glyphs" and not path:
-        store = open_store(name, glyphs.SIGNATURE, glyphs.read, size)
-    else:
-        source = _existing(path, benchmark.title)
-        store = open_store(str(source), signature(source), lambda: read_source(source), size, benchmark.rotations)
-    return Dataset(benchmark.title, _splits(store, assign_splits(store.classes, benchmark, split_seed)))
-
-
-def _existing(path: str, title: str) -> Path:
-    if not path:
-        raise UserError(f"data.path is not set.\nPass --config.data.path=PATH, the folder or archive of {title}.")
-    source = Path(path).expanduser().resolve()
-    if not source.exists():
-        raise UserError(f"data.path {path} does not exist.\nSet it to the folder or archive of {title}.")
-    return source
+    store = open_store(locate(name, path, encoding, crop_to_box), size, benchmark.rotations, skip_unreadable)
+    assigned = assign_splits(store.classes, benchmark, split_seed)
+    title = benchmark.title + (", cropped to boxes" if crop_to_box else "")
+    return Dataset(title, _splits(store, assigned), tuple(doubts(store, assigned, benchmark)))
 
 
 def _splits(store: Store, assigned: list[str | None]) -> dict[str, Split]:
-    order = np.lexsort((store.digests, store.class_ids))
-    rows = np.split(order, np.cumsum(np.bincount(store.class_ids))[:-1])
+    order, ends = np.argsort(store.class_ids, kind="stable"), np.cumsum(np.bincount(store.class_ids))
+    rows = [own[np.argsort(store.digests[own])] for own in np.split(order, ends[:-1])]
     digests = [hashlib.sha256(store.digests[own].tobytes()).hexdigest()[:16] for own in rows]
     names = [f"{label.name} turned {90 * label.turns}°" if label.turns else label.name for label in store.classes]
 

@@ -1,31 +1,40 @@
 """The image cache: a source decoded once into a memory-mapped uint8 array."""
 
 import dataclasses
+import errno
 import hashlib
-import itertools
 import json
 import os
 import shutil
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
 from jaxtyping import Int, UInt8
-from PIL import Image, UnidentifiedImageError
 
-from fsl_jax.data.images import Pixels, decode, square
-from fsl_jax.data.prefetch import prefetch
+from fsl_jax.data.decoding import DIGEST, decode_all, digest
 from fsl_jax.data.sources.sample import Sample
 from fsl_jax.errors import UserError
+from fsl_jax.files import cache_folder, write_atomically, write_json
 from fsl_jax.progress import Progress
 
-STORE_VERSION = 1
-DIGEST = np.dtype("S16")
-WORKERS = min(os.cpu_count() or 1, 16)
-TASK_IMAGES, TASK_BYTES = 32, 2**20
+STORE_VERSION = 2
+
+
+class Source(NamedTuple):
+    """Something to store.
+
+    Attributes:
+        name: such as its path and how it is read. A new state of a source replaces the old one.
+        signature: changes whenever the source does.
+    """
+
+    name: str
+    signature: str
+    samples: Callable[[], Iterable[Sample]]
 
 
 class Label(NamedTuple):
@@ -38,42 +47,45 @@ class Label(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Store:
-    """Images in the source's order. A digest hashes an image's pixels before any resizing."""
+    """Images in the source's order.
+
+    Attributes:
+        skipped: each image that could not be read, and why.
+    """
 
     images: UInt8[np.ndarray, "images size size 3"]
     digests: np.ndarray
     class_ids: Int[np.ndarray, " images"]
     classes: list[Label]
+    skipped: list[str]
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fsl_jax"
-
-
-def open_store(
-    source: str, signature: str, samples: Callable[[], Iterable[Sample]], size: int, rotations: bool = False
-) -> Store:
+def open_store(source: Source, size: int, rotations: bool = False, skip_unreadable: bool = False) -> Store:
     """Opens the cached store, building it first unless it was built from this state of the source.
 
     Args:
-        source: what is stored, such as its path. A new state of a source replaces the old one.
-        signature: changes whenever the source does.
         rotations: adds each class's three quarter turns as classes.
     """
-    home = cache_folder() / "stores" / _short_hash(STORE_VERSION, source, size, rotations)
-    folder = home / _short_hash(signature)
+    home = cache_folder() / "stores" / _short_hash(STORE_VERSION, source.name, size, rotations, skip_unreadable)
+    folder = home / _short_hash(source.signature)
     home.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(home.with_suffix(".lock")):
         if not folder.exists():
             partial = home / "partial"
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
+            shutil.rmtree(home, ignore_errors=True)
             try:
-                _build(partial, samples(), size, 4 if rotations else 1)
+                partial.mkdir(parents=True)
+                _build(partial, source.samples(), size, 4 if rotations else 1, skip_unreadable)
                 partial.rename(folder)
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                raise UserError(
+                    f"The disk that holds {cache_folder()} is full; an image takes {3 * size**2:,} bytes there.\n"
+                    "Free some space, or set XDG_CACHE_HOME to a folder on a larger disk."
+                ) from error
             finally:
-                for stale in set(home.iterdir()) - {folder}:
-                    shutil.rmtree(stale)
+                shutil.rmtree(partial, ignore_errors=True)
         return _open(folder, size)
 
 
@@ -83,67 +95,32 @@ def _short_hash(*parts: object) -> str:
 
 def _open(folder: Path, size: int) -> Store:
     images = np.memmap(folder / "images.bin", np.uint8, "r").reshape(-1, size, size, 3)
-    classes = [Label(*label) for label in json.loads((folder / "classes.json").read_bytes())]
+    index = json.loads((folder / "index.json").read_bytes())
     digests, class_ids = np.fromfile(folder / "digests.bin", DIGEST), np.fromfile(folder / "class_ids.bin", "<i4")
-    return Store(images, digests, class_ids, classes)
+    return Store(images, digests, class_ids, [Label(*label) for label in index["classes"]], index["skipped"])
 
 
-def _build(folder: Path, samples: Iterable[Sample], size: int, turns: int) -> None:
+def _build(folder: Path, samples: Iterable[Sample], size: int, turns: int, skip_unreadable: bool) -> None:
     classes: dict[Label, int] = {}
     class_ids, digests, failures = [], [], []
     with (folder / "images.bin").open("wb") as file, Progress("Preparing", None, "image") as progress:
-        for sample, decoded in _decode_all(samples, size):
+        for sample, decoded in decode_all(samples, size):
             progress.advance()
             if isinstance(decoded, str):
-                failures.append(f"  {sample.origin}: {decoded}")
+                failures.append(f"{sample.origin}: {decoded}")
                 continue
-            pixels, digest = decoded
             for turn in range(turns):
                 label = Label(unicodedata.normalize("NFC", sample.label), sample.split, turn)
                 class_ids.append(classes.setdefault(label, len(classes)))
-                digests.append(_hash(digest, bytes([turn])) if turn else digest)
-                file.write(np.rot90(pixels, turn).tobytes())
-    if failures:
-        raise UserError("\n".join(["These images cannot be read:", *failures, "Replace or remove them."]))
-    (folder / "digests.bin").write_bytes(b"".join(digests))
-    (folder / "class_ids.bin").write_bytes(np.array(class_ids, "<i4").tobytes())
-    (folder / "classes.json").write_text(json.dumps(list(classes)))
-
-
-Decoded = tuple[Sample, tuple[Pixels, bytes] | str]
-
-
-def _decode_all(samples: Iterable[Sample], size: int) -> Iterator[Decoded]:
-    """Decodes on all cores, in order, reading only a few tasks ahead."""
-    done = prefetch(
-        lambda task: [(sample, _decode(sample, size)) for sample in task], _tasks(samples), WORKERS, WORKERS
-    )
-    return itertools.chain.from_iterable(done)
-
-
-def _tasks(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    """Small images go to a thread together, and large ones alone."""
-    task: list[Sample] = []
-    for sample in samples:
-        task.append(sample)
-        if len(task) == TASK_IMAGES or len(task) * len(sample.content) > TASK_BYTES:
-            yield task
-            task = []
-    yield task
-
-
-def _decode(sample: Sample, size: int) -> tuple[Pixels, bytes] | str:
-    """The stored pixels and the digest, or why there are none."""
-    try:
-        image = decode(sample.content)
-        return square(image, size), _hash(str(image.size).encode(), image.tobytes())
-    except UnidentifiedImageError:
-        return "not an image in a supported format"
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        return str(error)
-
-
-def _hash(head: bytes, body: bytes) -> bytes:
-    digest = hashlib.sha256(head)
-    digest.update(body)
-    return digest.digest()[: DIGEST.itemsize]
+                digests.append(digest([decoded.digest, bytes([turn])]) if turn else decoded.digest)
+                file.write((np.rot90(decoded.pixels, turn) if turn else decoded.pixels).tobytes())
+        if failures and not (skip_unreadable and classes):
+            listed = "\n  ".join(["These images cannot be read:", *failures])
+            raise UserError(f"{listed}\nReplace them, or set data.skip_unreadable=true to go on without them.")
+        if not classes:
+            raise UserError("The data hold no labelled image.\nCheck data.path.")
+        file.flush()
+        os.fsync(file.fileno())
+    write_atomically(folder / "digests.bin", b"".join(digests))
+    write_atomically(folder / "class_ids.bin", np.array(class_ids, "<i4").tobytes())
+    write_json(folder / "index.json", {"classes": list(classes), "skipped": failures}, indent=None)

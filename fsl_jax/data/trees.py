@@ -1,87 +1,93 @@
-"""The files in a folder, a zip or a tar, behind one interface. Nothing is ever extracted."""
+"""Files by name, whether they are in a folder or an archive."""
 
 import contextlib
 import dataclasses
 import hashlib
 import os
-import tarfile
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
 from fsl_jax.errors import UserError
 
+# A file's name, its size and the time of its last change.
+Entry = tuple[str, int, int]
+
 
 @dataclasses.dataclass(frozen=True)
 class Tree:
-    """Files by their `/`-separated names, in the order in which they are quickest to read."""
+    """Files by their `/`-separated names, in the order in which they are quickest to read.
+
+    Attributes:
+        sizes: each file's bytes.
+        encoding: that of its text files.
+    """
 
     path: Path
-    names: list[str]
+    sizes: dict[str, int]
     open: Callable[[str], IO[bytes]]
+    encoding: str = "utf-8"
+
+    @property
+    def names(self) -> Iterable[str]:
+        return self.sizes.keys()
 
     def read(self, name: str) -> bytes:
         with self.open(name) as file:
             return file.read()
 
-
-@contextlib.contextmanager
-def open_tree(path: Path) -> Iterator[Tree]:
-    """Opens a folder or an archive, without the hidden files that systems leave in them."""
-    if path.is_dir():
-        yield Tree(path, sorted(name for name, _ in _walk(path)), lambda name: (path / name).open("rb"))
-        return
-    try:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as zipped:
-                entries = {entry.filename: entry for entry in zipped.infolist() if not entry.is_dir()}
-                yield Tree(path, list(filter(_visible, entries)), lambda name: zipped.open(entries[name]))
-        else:
-            with tarfile.open(path) as tar:
-                members = {member.name.removeprefix("./"): member for member in tar if not member.isdir()}
-                names = list(filter(_visible, members))
-                yield Tree(path, names, lambda name: _open_member(tar, members[name]))
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
+    def text(self, name: str) -> str:
+        """Without a byte-order mark. Bytes that fit no text are refused, since a guess would rename classes."""
+        with contextlib.suppress(UnicodeDecodeError):
+            text = self.read(name).decode(self.encoding).removeprefix("\ufeff")
+            if "\0" not in text:
+                return text
         raise UserError(
-            f"{path} is not a whole zip or tar archive.\nCopy it again, or set data.path to a folder of images."
-        ) from error
+            f"{name} in {self.path} is not text in {self.encoding.upper()}.\n"
+            'Save it as UTF-8 ("CSV UTF-8" in Excel), or set data.encoding to its own, such as cp1252 or utf-16.'
+        )
 
 
-def _open_member(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
-    """Follows a link to another member, as tar stores for a file that it has already seen."""
-    with contextlib.suppress(KeyError, RecursionError):
-        if file := tar.extractfile(member):
-            return file
-    raise UserError(f"{member.name} in {tar.name!s} links to no file in it.\nPack it again with tar --dereference.")
+def folder_tree(folder: Path, entries: Iterable[Entry]) -> Tree:
+    return Tree(folder, {name: size for name, size, _ in entries}, lambda name: (folder / name).open("rb"))
 
 
-def signature(path: Path) -> str:
-    """Changes when a file under `path` is added, removed, renamed or written."""
-    files = sorted(_walk(path)) if path.is_dir() else [(path.name, path.stat())]
-    lines = "".join(f"{name}\0{stat.st_size}\0{stat.st_mtime_ns}\0" for name, stat in files)
-    return hashlib.sha256(os.fsencode(lines)).hexdigest()
+def signature(entries: Iterable[Entry]) -> str:
+    """Changes when a file is added, removed, renamed or written."""
+    return hashlib.sha256(os.fsencode("".join(f"{name}\0{size}\0{time}\0" for name, size, time in entries))).hexdigest()
 
 
-def _walk(folder: Path | str, prefix: str = "", parents: tuple[str, ...] = ()) -> Iterator[tuple[str, os.stat_result]]:
-    """Follows links, except those that lead back to a folder above."""
+def entry(folder: Path, name: str) -> Entry:
+    stat = (folder / name).stat()
+    return name, stat.st_size, stat.st_mtime_ns
+
+
+def walk(folder: Path | str, prefix: str = "", parents: tuple[str, ...] = ()) -> Iterator[Entry]:
+    """The visible files, in a fixed order. Follows links, except those that lead back to a folder above."""
     real = os.path.realpath(folder)
     if real in parents:
         return
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if _hidden(entry.name):
-                continue
-            if entry.is_dir():
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", (*parents, real))
-            else:
-                yield prefix + entry.name, entry.stat()
+    for found in sorted(os.scandir(folder), key=lambda found: found.name):
+        if is_hidden(found.name):
+            continue
+        if found.is_file():
+            stat = found.stat()
+            yield prefix + found.name, stat.st_size, stat.st_mtime_ns
+        elif found.is_dir():
+            yield from walk(found.path, f"{prefix}{found.name}/", (*parents, real))
+        elif not os.path.exists(found):
+            yield prefix + found.name, 0, 0  # A broken link, which reading will report.
 
 
-def _visible(name: str) -> bool:
-    return not any(map(_hidden, name.split("/")))
+def is_hidden(name: str) -> bool:
+    """Whether this is a file or folder that systems leave among a user's own."""
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
-def _hidden(part: str) -> bool:
-    return part.startswith(".") or part == "__MACOSX"
+def refuse_web_page(start: bytes, name: str | Path) -> None:
+    """Hosts answer with a page when a link is dead or over quota, and browsers save it under the file's name."""
+    if start.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html", b"<head", b"<!--")):
+        raise UserError(
+            f"{name} is a web page (HTML), not data: its host sent a notice in place of the file.\n"
+            "Download it again, in a browser if the host asks for a confirmation."
+        )

@@ -3,28 +3,14 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from fsl_jax import UserError
 from fsl_jax.data.benchmarks import BENCHMARKS
-from fsl_jax.data.dataset import load_dataset
 from fsl_jax.data.feed import open_feed
-from fsl_jax.data.store import cache_folder
 from fsl_jax.devices import Devices
+from tests.data.layouts import SPLIT_OF, contents, load, split_folders
 from tests.helpers import write_classes
-
-SPLIT_OF = {"ant": "train", "bee": "train", "café noir": "val", "doe": "test"}
-
-
-def load(path, name="folder", **options):
-    return load_dataset(name, str(path), 16, **options)
-
-
-def contents(dataset):
-    return dataset.fingerprint, [split.images(np.arange(len(split))).tobytes() for split in dataset.splits.values()]
-
-
-def split_folders(root, **aliases):
-    return write_classes(root, [f"{aliases.get(split, split)}/{name}" for name, split in SPLIT_OF.items()])
 
 
 def bertinetto(root, save=lambda names: "\n".join(names).encode()):
@@ -39,6 +25,7 @@ def renamed_and_littered(root):
     split_folders(root / "wrapper")
     (root / "wrapper/train/ant/0.png").rename(root / "wrapper/train/ant/z.PNG")
     (root / "wrapper/train/ant").rename(root / "wrapper/train/zebra")
+    shutil.copy(root / "wrapper/train/bee/0.png", root / "wrapper/cover.png")
     write_classes(root, ["__MACOSX/train/bee", "wrapper/train/.ipynb_checkpoints"])
     for stray in (".DS_Store", "._0.png", "Thumbs.db", "notes.csv"):
         (root / "wrapper/train/bee" / stray).write_text("not an image")
@@ -81,11 +68,36 @@ def test_own_classes_are_split_by_seed_and_stay_put_when_images_are_added(tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("name", "counts"), [("mini_imagenet", [64, 16, 20]), ("cifar_fs", [64, 16, 20]), ("omniglot", [1028, 172, 423])]
+    ("name", "counts"),
+    [
+        ("mini_imagenet", [64, 16, 20]),
+        ("tiered_imagenet", [351, 97, 160]),
+        ("cub", [100, 50, 50]),
+        ("cub_feat", [100, 50, 50]),
+        ("cifar_fs", [64, 16, 20]),
+        ("omniglot", [1028, 172, 423]),
+    ],
 )
 def test_published_splits(name, counts):
     splits = list(BENCHMARKS[name].published_splits().values())
     assert [splits.count(split) for split in ("train", "val", "test")] == counts
+
+
+def test_a_copy_unlike_the_published_benchmark_is_warned_of(tmp_path):
+    published = BENCHMARKS["cifar_fs"].published_splits()
+    assert published["apple"] == "train"
+    write_classes(tmp_path, [f"{split}/{name}" for name, split in (published | {"apple": "test"}).items()], images=1)
+    summary = str(load(tmp_path, "cifar_fs"))
+    assert "warning: The test split has 21 classes and 21 images, but CIFAR-FS has 20 and 12,000." in summary
+    assert "warning: These classes are in another split than in CIFAR-FS: apple." in summary
+
+
+def test_an_image_in_two_splits_is_warned_of(tmp_path):
+    shutil.copy(split_folders(tmp_path) / "train/ant/0.png", tmp_path / "train/bee/copy.png")
+    assert load(tmp_path).warnings == ()
+    with Image.open(tmp_path / "train/ant/1.png") as image:
+        image.save(tmp_path / "test/doe/copy.bmp")
+    assert load(tmp_path).warnings == ("The same image is in two splits, 1 in all: ant (train) and doe (test).",)
 
 
 def test_omniglot_is_split_by_name_and_turned(tmp_path):
@@ -99,33 +111,13 @@ def test_omniglot_is_split_by_name_and_turned(tmp_path):
     assert (np.rot90(upright) == turned).all()
 
 
-def test_the_store_is_reused_until_its_source_changes(tmp_path, capsys):
-    first = load(split_folders(tmp_path))
-    stores = len(list(cache_folder().rglob("images.bin")))
-    assert "split folders" in capsys.readouterr().err
-    assert contents(load(tmp_path)) == contents(first)
-    assert not capsys.readouterr().err
-    shutil.copy(tmp_path / "train/bee/0.png", tmp_path / "train/ant/0.png")
-    assert load(tmp_path).fingerprint != first.fingerprint
-    assert len(list(cache_folder().rglob("images.bin"))) == stores
-
-
-def test_every_unreadable_image_is_named_and_nothing_is_cached(tmp_path):
-    split_folders(tmp_path)
-    stores = set(cache_folder().rglob("images.bin"))
-    (tmp_path / "train/ant/0.png").write_bytes((tmp_path / "train/ant/0.png").read_bytes()[:200])
-    (tmp_path / "test/doe/1.HEIC").write_text("<html>")
-    with pytest.raises(UserError, match=r"(?s)test/doe/1.HEIC: not an image.*train/ant/0.png: .*truncated"):
-        load(tmp_path)
-    assert set(cache_folder().rglob("images.bin")) == stores
-
-
 @pytest.mark.parametrize(
     ("folders", "name", "message"),
     [
         ([], "folder", "holds no images"),
         (["train/ant", "val/ant", "test/bee"], "folder", "more than one split: ant"),
         (["train/ant", "val/bee", "extra/doe"], "folder", "in no class of a split: extra/doe"),
+        (["ant", "ant/2024", "bee"], "folder", "inside one that has images of its own: ant/2024"),
         (["ant", "bee"], "cifar_fs", "lack 99 of CIFAR-FS's 100 classes"),
     ],
 )
@@ -139,21 +131,13 @@ def test_unusable_folders_are_refused(folders, name, message, tmp_path):
     [
         (b"doe\nant", "another split: ant"),
         (b"", "do not list these classes: doe"),
-        ("doe".encode("utf-16"), "in UTF-8"),
+        ("doe".encode("utf-16"), "not text in UTF-8"),
     ],
 )
 def test_wrong_split_files_are_refused(text, message, tmp_path):
     (bertinetto(tmp_path) / "cifar100/splits/bertinetto/test.txt").write_bytes(text)
     with pytest.raises(UserError, match=message):
         load(tmp_path)
-
-
-@pytest.mark.parametrize("format", ["zip", "gztar"])
-def test_a_truncated_archive_is_refused(format, tmp_path):
-    archive = tmp_path / shutil.make_archive(tmp_path / "data", format, split_folders(tmp_path / "data"))
-    archive.write_bytes(archive.read_bytes()[:3000])
-    with pytest.raises(UserError, match="not a whole zip or tar"):
-        load(archive)
 
 
 def test_a_store_on_the_devices_feeds_what_a_stream_does(photos):

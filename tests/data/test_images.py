@@ -1,16 +1,40 @@
 import io
+import struct
+import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
-from fsl_jax.data.images import decode, square
+from fsl_jax.data.images import Box, as_seen, crop, open_image, square
+
+pillow_heif.register_heif_opener()
+
+# Six patches, large enough to survive lossy formats.
+PATCHES = np.array([[[220, 30, 30], [30, 200, 30], [30, 30, 220]], [[20, 20, 20], [240, 240, 240], [220, 200, 30]]])
+SCENE = PATCHES.astype(np.uint8).repeat(32, 0).repeat(32, 1)
 
 
 def decoded(image, format="PNG", **options):
     file = io.BytesIO()
     image.save(file, format, **options)
-    return np.asarray(decode(file.getvalue()))
+    return np.asarray(as_seen(open_image(file.getvalue())))
+
+
+def shows_the_scene(pixels):
+    return pixels.shape == SCENE.shape and np.abs(pixels[16::32, 16::32] - PATCHES).max() < 12
+
+
+def raw_png(width, height, bits=8, row=b"", transparent=()):
+    """Grey, or RGB if the transparent colour is."""
+    chunks = {b"IHDR": struct.pack(">IIBB3x", width, height, bits, 2 if len(transparent) == 3 else 0)}
+    chunks |= {b"tRNS": np.array(transparent, ">u2").tobytes()} if transparent else {}
+    chunks |= {b"IDAT": zlib.compress(b"\0" + row), b"IEND": b""}
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        for kind, data in chunks.items()
+    )
 
 
 @pytest.mark.parametrize(("mode", "format"), [("1", "PNG"), ("L", "BMP"), ("P", "GIF"), ("CMYK", "TIFF")])
@@ -30,11 +54,50 @@ def test_transparency_shows_white_and_not_the_hidden_colour():
     assert decoded(image).tolist() == [[[255, 255, 255], [0, 0, 255]]]
 
 
-def test_exif_orientation_is_applied():
-    upright = np.arange(18, dtype=np.uint8).reshape(2, 3, 3)
+@pytest.mark.parametrize(
+    ("bits", "row", "transparent"),
+    [
+        (2, "90", [2]),
+        (4, "35", [3]),
+        (8, "33 55", [0x33]),
+        (16, "3301 5555", [0x3301]),
+        (8, "112233 555555", [0x11, 0x22, 0x33]),
+        (16, "110122023303 555555555555", [0x1101, 0x2202, 0x3303]),
+    ],
+)
+def test_the_colour_that_a_png_marks_transparent_shows_white(bits, row, transparent):
+    image = as_seen(open_image(raw_png(2, 1, bits, bytes.fromhex(row), transparent)))
+    assert np.asarray(image).tolist() == [[[255] * 3, [0x55] * 3]]
+
+
+@pytest.mark.parametrize(("mode", "options"), [("RGB", {"progressive": True}), ("CMYK", {})])
+def test_kinds_of_jpeg(mode, options):
+    assert shows_the_scene(decoded(Image.fromarray(SCENE).convert(mode), "JPEG", **options))
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "HEIF", "AVIF"])
+@pytest.mark.parametrize(
+    ("orientation", "stored"),
+    [(1, SCENE), (3, np.rot90(SCENE, 2)), (5, SCENE.swapaxes(0, 1)), (6, np.rot90(SCENE)), (8, np.rot90(SCENE, 3))],
+)
+def test_exif_orientation_is_applied_once(format, orientation, stored):
     exif = Image.Exif()
-    exif[0x0112] = 6
-    assert (decoded(Image.fromarray(np.rot90(upright)), exif=exif) == upright).all()
+    exif[0x0112] = orientation
+    assert shows_the_scene(decoded(Image.fromarray(stored), format, exif=exif.tobytes()))
+
+
+def test_the_pixel_limit_admits_a_phone_photo_and_is_read_from_the_header():
+    assert open_image(raw_png(16320, 12240)).size == (16320, 12240)
+    with pytest.raises(ValueError, match="limit of 256 megapixels"), pytest.warns(Image.DecompressionBombWarning):
+        open_image(raw_png(16001, 16001))
+    with pytest.raises(ValueError, match="limit of 256 megapixels"):
+        open_image(raw_png(100_000, 100_000))
+
+
+def test_a_box_is_clipped_to_its_image():
+    assert np.array_equal(crop(Image.fromarray(SCENE), Box(64, -5, 200, 32)), SCENE[:32, 64:])
+    with pytest.raises(ValueError, match="box is empty"):
+        crop(Image.fromarray(SCENE), Box(96, 0, 200, 32))
 
 
 def test_pixels_with_no_fixed_range_are_refused():

@@ -1,26 +1,47 @@
 """The layouts that a data set may be held in. Each has a `NAME`, `recognise` and `read`."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
-from fsl_jax.data.sources import bertinetto, class_folders, split_folders
+from fsl_jax.data.sources import (
+    bertinetto,
+    class_folders,
+    cub,
+    egnn,
+    label_csv,
+    metaoptnet,
+    omniglot_zips,
+    ravi,
+    ren_mini,
+    split_folders,
+    tfds,
+    tiered_npz,
+    tiered_png,
+)
 from fsl_jax.data.sources.sample import Sample
-from fsl_jax.data.trees import open_tree
-from fsl_jax.errors import UserError
+from fsl_jax.data.trees import Tree
+from fsl_jax.errors import UserError, some
 from fsl_jax.progress import say
 
-# The first that fits wins, so the general ones come last.
-LAYOUTS = (bertinetto, split_folders, class_folders)
+# Their file names are their own, so two of them are two data sets.
+NAMED = (ren_mini, metaoptnet, egnn, tiered_png, tiered_npz, bertinetto, cub, omniglot_zips, tfds)
+# The first that fits wins, so the more general come later.
+GENERAL = (ravi, split_folders, label_csv, class_folders)
 
 
-def read_source(path: Path) -> Iterator[Sample]:
+def read_tree(tree: Tree) -> Iterator[Sample]:
     """Recognises the layout from the file names and yields its images."""
-    with open_tree(path) as tree:
-        layout = next((layout for layout in LAYOUTS if layout.recognise(tree)), None)
-        if layout is None:
-            raise UserError(
-                f"{path} holds no images in class folders.\n"
-                "Set data.path to a folder or archive of <class>/<image> or {train,val,test}/<class>/<image>."
-            )
-        say(f"Reading {path} as {layout.NAME}.")
-        yield from layout.read(tree)
+    named = [layout for layout in NAMED if layout.recognise(tree)]
+    if len(named) > 1:
+        raise UserError(
+            f"{tree.path} holds more than one data set: {'; '.join(layout.NAME for layout in named)}.\n"
+            "Set data.path to a folder with only one."
+        )
+    layout = named[0] if named else next((layout for layout in GENERAL if layout.recognise(tree)), None)
+    if layout is None:
+        raise UserError(
+            f"{tree.path} holds no images in a known layout, only: {some(list(tree.names)) or 'nothing'}.\n"
+            "Set data.path to a folder or archive of <class>/<image>, to a csv of files and labels, "
+            "or to one of the layouts in docs/data.md."
+        )
+    say(f"Reading {tree.path} as {layout.NAME}.")
+    return layout.read(tree)

@@ -1,10 +1,11 @@
 """Bertinetto's CIFAR-FS: `data/<class>/*.png` and `splits/bertinetto/{train,val,test}.txt`."""
 
 import posixpath
+import unicodedata
 from collections.abc import Iterator
 
 from fsl_jax.data.sources.class_folders import images_in_folders
-from fsl_jax.data.sources.sample import SPLITS, Sample
+from fsl_jax.data.sources.sample import SPLITS, Sample, file_sample
 from fsl_jax.data.trees import Tree
 from fsl_jax.errors import UserError, some
 
@@ -16,7 +17,7 @@ def recognise(tree: Tree) -> bool:
 
 
 def read(tree: Tree) -> Iterator[Sample]:
-    labels = {name: posixpath.basename(folder) for name, folder in images_in_folders(tree).items()}
+    labels = {name: _normal(posixpath.basename(folder)) for name, folder in images_in_folders(tree).items()}
     found = set(labels.values())
     split_of: dict[str, str] = {}
     for split, file in _split_files(tree).items():
@@ -24,7 +25,7 @@ def read(tree: Tree) -> Iterator[Sample]:
         if missing := [repr(label) for label in listed if label not in found]:
             raise UserError(
                 f"{file} in {tree.path} lists classes that have no images: {some(missing)}.\n"
-                "It should hold one class folder's name per line, in UTF-8."
+                "It should hold one class folder's name per line."
             )
         if twice := [label for label in listed if label in split_of]:
             raise UserError(f"{file} in {tree.path} lists classes of another split: {some(twice)}.\nKeep each in one.")
@@ -35,7 +36,7 @@ def read(tree: Tree) -> Iterator[Sample]:
             "Add them to a split, or remove their folders."
         )
     for name, label in labels.items():
-        yield Sample(name, tree.read(name), label, split_of[label])
+        yield file_sample(tree, name, label, split_of[label])
 
 
 def _split_files(tree: Tree) -> dict[str, str]:
@@ -44,5 +45,8 @@ def _split_files(tree: Tree) -> dict[str, str]:
 
 
 def _lines(tree: Tree, name: str) -> list[str]:
-    text = tree.read(name).decode("utf-8-sig", errors="replace")
-    return [line.strip() for line in text.splitlines() if line.strip()]
+    return [_normal(line.strip()) for line in tree.text(name).splitlines() if line.strip()]
+
+
+def _normal(name: str) -> str:
+    return unicodedata.normalize("NFC", name)

@@ -1,0 +1,98 @@
+"""A zip or a tar as a tree of files. Nothing is extracted, so no member can land outside it."""
+
+import contextlib
+import gzip
+import lzma
+import posixpath
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, TypeVar
+
+from fsl_jax.data.trees import Tree, is_hidden, refuse_web_page
+from fsl_jax.errors import UserError
+
+# An archive may expand to FREE_BYTES, or to MOST_EXPANSION times its size if that is more.
+FREE_BYTES, MOST_EXPANSION = 2**30, 200
+# What each member counts for on top of its content, so that empty ones are limited too.
+MEMBER_BYTES = 1024
+
+Member = TypeVar("Member")
+
+
+@contextlib.contextmanager
+def open_archive(path: Path, file: IO[bytes], size: int) -> Iterator[Tree]:
+    """Opens `file`, of `size` bytes, whatever its name says it is. `path` is for messages."""
+    start = file.read(512)
+    file.seek(0)
+    refuse_web_page(start, path)
+    try:
+        with (_open_zip if start.startswith(b"PK") else _open_tar)(path, file, size) as tree:
+            yield tree
+    except (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, EOFError) as error:
+        raise UserError(
+            f"{path} is not a whole zip or tar archive.\n"
+            "Copy it again, or set data.path to the folder that holds the data set's files."
+        ) from error
+
+
+@contextlib.contextmanager
+def _open_zip(path: Path, file: IO[bytes], size: int) -> Iterator[Tree]:
+    try:
+        # macOS writes UTF-8 names without marking them so.
+        zipped = zipfile.ZipFile(file, metadata_encoding="utf-8")
+    except UnicodeDecodeError as error:
+        raise UserError(f"The file names in {path} are not UTF-8.\nUnpack it, and give the folder.") from error
+
+    def open_member(member: zipfile.ZipInfo) -> IO[bytes]:
+        try:
+            return zipped.open(member)
+        except RuntimeError as error:
+            raise UserError(
+                f"{path} has a password or a rare kind of compression.\nUnpack it, and give the folder."
+            ) from error
+
+    with zipped:
+        files = (member for member in zipped.infolist() if not member.filename.endswith(("/", "\\")))
+        yield _tree(path, size, ((member.filename, member.file_size, member) for member in files), open_member)
+
+
+@contextlib.contextmanager
+def _open_tar(path: Path, file: IO[bytes], size: int) -> Iterator[Tree]:
+    def open_member(member: tarfile.TarInfo) -> IO[bytes]:
+        """Follows a link to another member, as tar stores for a file that it has already seen."""
+        with contextlib.suppress(KeyError, RecursionError):
+            if content := tar.extractfile(member):
+                return content
+        raise UserError(f"{member.name} in {path} links to no file in it.\nPack it again with tar --dereference.")
+
+    with tarfile.open(fileobj=file) as tar:
+        files = (member for member in tar if not member.isdir())
+        tree = _tree(path, size, ((member.name, member.size, member) for member in files), open_member)
+        # tarfile stops in silence at a damaged header, and before a compressed file's checksum, so read the end.
+        tar.fileobj.seek(tar.offset)
+        if not tar.fileobj.read(2**20).startswith(bytes(tarfile.BLOCKSIZE)):
+            raise EOFError
+        yield tree
+
+
+def _tree(
+    path: Path, size: int, listing: Iterable[tuple[str, int, Member]], open_member: Callable[[Member], IO[bytes]]
+) -> Tree:
+    """Checks each member as it is listed, since listing a tar's next member expands the one before."""
+    members, sizes, expanded = {}, {}, 0
+    for written, member_size, member in listing:
+        expanded += member_size + MEMBER_BYTES
+        if expanded > max(FREE_BYTES, MOST_EXPANSION * size):
+            raise UserError(
+                f"{path} expands past the limit: {FREE_BYTES >> 30} GiB or {MOST_EXPANSION} times its size, "
+                "whichever is more.\nIf you trust it, unpack it and give the folder."
+            )
+        name = posixpath.normpath(written.replace("\\", "/"))
+        if name.startswith(("/", "../")):
+            raise UserError(f"{written} in {path} lies outside the archive.\nPack it again from inside its folder.")
+        if not any(map(is_hidden, name.split("/"))):
+            members[name], sizes[name] = member, member_size
+    return Tree(path, sizes, lambda name: open_member(members[name]))

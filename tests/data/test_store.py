@@ -1,0 +1,73 @@
+import errno
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from fsl_jax import UserError
+from fsl_jax.files import cache_folder
+from tests.data.layouts import contents, load, split_folders
+
+
+def stores():
+    return set(cache_folder().rglob("images.bin"))
+
+
+def test_the_store_is_reused_until_its_source_changes(tmp_path, capsys):
+    first = load(split_folders(tmp_path))
+    before = stores()
+    assert "split folders" in capsys.readouterr().err
+    assert contents(load(tmp_path)) == contents(first)
+    assert not capsys.readouterr().err
+    shutil.copy(tmp_path / "train/bee/0.png", tmp_path / "train/ant/0.png")
+    assert load(tmp_path).fingerprint != first.fingerprint
+    assert len(stores()) == len(before)
+
+
+def spoil(root):
+    (root / "train/ant/2.png").write_bytes((root / "train/ant/0.png").read_bytes()[:200])
+    (root / "test/doe/2.HEIC").write_text("<html>")
+    (root / "train/bee/2.jpg").symlink_to("gone.jpg")
+
+
+def test_every_unreadable_image_is_named_and_nothing_is_cached(tmp_path):
+    spoil(split_folders(tmp_path))
+    before = stores()
+    named = r"(?s)test/doe/2.HEIC: not an image.*train/ant/2.png: .*truncated.*bee/2.jpg: No such.*skip_unreadable"
+    with pytest.raises(UserError, match=named):
+        load(tmp_path)
+    assert stores() == before
+
+
+def test_unreadable_images_can_be_skipped_and_are_warned_of_on_every_load(tmp_path):
+    clean = contents(load(split_folders(tmp_path)))
+    spoil(tmp_path)
+    for _ in range(2):
+        dataset = load(tmp_path, skip_unreadable=True)
+        assert contents(dataset) == clean
+        assert "skipped: test/doe/2.HEIC" in dataset.warnings[0]
+    with pytest.raises(UserError, match="cannot be read"):
+        load(tmp_path)
+
+
+def test_a_full_disk_leaves_no_store(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = stores()
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"is full.*\n.*XDG_CACHE_HOME"):
+        patch.setattr(os, "fsync", full)
+        load(split_folders(tmp_path))
+    assert stores() == before
+    assert len(load(tmp_path).splits["train"]) == 4
+
+
+def test_two_runs_at_once_build_it_once(photos, tmp_path):
+    script = f"from fsl_jax.data.dataset import load_dataset; print(load_dataset('folder', {str(photos)!r}, 16))"
+    options = {"env": os.environ | {"XDG_CACHE_HOME": str(tmp_path)}, "stdout": subprocess.PIPE, "text": True}
+    runs = [subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.STDOUT, **options) for _ in range(2)]
+    output = "".join(run.communicate()[0] for run in runs)
+    assert output.count(load(photos).fingerprint) == 2
+    assert output.count("Reading") == 1

@@ -1,0 +1,99 @@
+import pytest
+
+from fsl_jax import UserError
+from tests.data.layouts import load, write
+from tests.helpers import write_classes
+
+CLEAN = "file,label\np/a/0.png,ant\np/a/1.png,ant\np/b/0.png,007\np/thé vert/0.png,café noir\n"
+CLASSES = {"ant": 2, "007": 1, "café noir": 1}
+
+
+@pytest.fixture
+def root(tmp_path):
+    return write_classes(tmp_path, ["p/a", "p/b", "p/the\u0301 vert"])
+
+
+def classes(root, content, file="list.csv", **options):
+    write(root / file, content)
+    splits = load(root / file, **options).splits.values()
+    return {name: size for split in splits for name, size in zip(split.class_names, split.sizes, strict=True)}
+
+
+def each_line(change):
+    return "".join(change(line) + "\n" for line in CLEAN.splitlines())
+
+
+SAVED = {
+    "clean": CLEAN,
+    "Excel": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "old Mac": CLEAN.replace("\n", "\r"),
+    "semicolons": "sep=;\n" + CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "quoted and padded": each_line(lambda line: '"' + line.replace(",", ' ", "') + '"'),
+    "title and empty cells": "My photos,,,\n,,,\n" + each_line(lambda line: f",{line},") + ",,,\n\n",
+    "no header": CLEAN.partition("\n")[2],
+    "another language": CLEAN.replace("file,label", "Datei,Art"),
+    "label first": each_line(lambda line: ",".join(line.split(",")[::-1])),
+    "more columns": each_line(lambda line: f'{len(line)},{line},"a note, with\nlines"').replace("label", "Label"),
+    "backslashes": CLEAN.replace("/", "\\"),
+    "two lists joined": CLEAN + CLEAN,
+    "no-break space": CLEAN.replace(" noir", "\xa0noir"),
+}
+
+
+@pytest.mark.parametrize("saved", SAVED)
+def test_a_csv_as_people_save_it(saved, root):
+    assert classes(root, SAVED[saved]) == CLASSES
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_is_named_and_not_guessed(encoding, root):
+    with pytest.raises(UserError, match=r"not text in UTF-8.\n.*data.encoding"):
+        classes(root, CLEAN.encode(encoding))
+    assert classes(root, CLEAN.encode(encoding), encoding=encoding) == CLASSES
+
+
+def test_images_may_lie_anywhere_and_a_change_to_one_is_noticed(root):
+    assert classes(root, CLEAN.replace("p/a", "../p/a").replace("\np/", f"\n{root}/p/"), "lists/list.csv") == CLASSES
+    before = load(root / "lists/list.csv").fingerprint
+    write(root / "p/a/0.png", (root / "p/b/1.png").read_bytes())
+    assert load(root / "lists/list.csv").fingerprint != before
+
+
+@pytest.mark.parametrize(("file", "used"), [("Labels.csv", True), ("notes.csv", False)])
+def test_beside_class_folders_only_labels_csv_counts(file, used, root, capsys):
+    write(root / file, CLEAN)
+    assert ("ant" in [name for split in load(root).splits.values() for name in split.class_names]) == used
+    assert (f"not an image in a class folder: {file}" in capsys.readouterr().err) != used
+
+
+def test_a_split_column_is_followed(root):
+    write(root / "list.csv", "Split,file,kind\ntest,p/a/0.png,a\nTrain,p/b/0.png,b\nvalidation,p/b/1.png,c\n")
+    assert [split.class_names for split in load(root / "list.csv").splits.values()] == [["b"], ["c"], ["a"]]
+
+
+def test_labels_that_differ_in_case_are_warned_of(root, capsys):
+    assert len(classes(root, CLEAN.replace("ant", "Ant", 1))) == 4
+    assert "differ only in case, and are separate classes: Ant and ant" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "No row"),
+        ("p/a/0.png\np/a/1.png\n", "No row"),
+        (CLEAN.replace("a/0", "a/7"), r"not there: 'p/a/7.png' \(line 2\)"),
+        (CLEAN.replace("a/0.png", "a/0"), r"not there: 'p/a/0' \(line 2\)"),
+        ("p/a/0.pgn,ant\np/b/0.png,bee\n", r"not there: 'p/a/0.pgn' \(line 1\)"),
+        (CLEAN + "Total,4\n", r"'Total' \(line 6\)"),
+        (CLEAN.replace("007", ""), "line 4, has no label"),
+        (CLEAN.replace("007", "bee, wild"), "line 4: the label runs on"),
+        (CLEAN.replace("007", '"007'), "the label runs on"),
+        (CLEAN + "p/a/0.png,bee\n", "line 6, lists p/a/0.png again"),
+        ("file,genus,species\np/a/0.png,Apis,mellifera\n", "unclear which column"),
+        ("file,label,split\np/a/0.png,ant,dev\n", "the split 'dev'"),
+    ],
+)
+def test_what_is_ambiguous_is_refused(content, message, root):
+    with pytest.raises(UserError, match=message):
+        classes(root, content)
