@@ -55,7 +55,9 @@ def test_a_prepared_data_set_equals_its_images_in_folders(crop, part, tmp_path, 
     layouts.folders(tmp_path / "plain", cropped)
     expected = contents(load(tmp_path / "plain"))
     assert contents(load("tfds:toy", "cifar_fs", crop_to_box=crop)) == expected
-    assert "Leaving out 1 images of the unlabelled split" in capsys.readouterr().err
+    results, progress = capsys.readouterr()
+    assert not results
+    assert "Leaving out 1 images of the unlabelled split" in progress
     assert contents(load(tmp_path / "tfds/toy", "cifar_fs", crop_to_box=crop)) == expected
 
 
@@ -68,9 +70,21 @@ def test_no_module_that_its_files_name_is_imported(tmp_path):
     assert "this" not in sys.modules
 
 
-def test_an_unknown_name_is_refused():
-    with pytest.raises(UserError, match="has no data set 'tyo'"):
-        load("tfds:tyo")
+@pytest.mark.parametrize(
+    ("name", "message"), [("tyo", "has no data set 'tyo'"), ("toy:2.0.0", "only: 1.0.0"), ("", "could not prepare")]
+)
+def test_an_unknown_name_is_refused(name, message):
+    with pytest.raises(UserError, match=message):
+        load(f"tfds:{name}")
+
+
+def test_a_builder_that_fails_gives_its_reason(monkeypatch):
+    def offline(*_):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(Toy, "_split_generators", offline)
+    with pytest.raises(UserError, match="could not prepare 'toy': no route"):
+        load("tfds:toy")
 
 
 def test_a_builder_that_needs_tensorflow_says_so(monkeypatch):

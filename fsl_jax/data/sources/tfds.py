@@ -1,8 +1,10 @@
 """A data set that TensorFlow Datasets has prepared. Its own splits share classes, so they are merged."""
 
+import contextlib
 import json
 import posixpath
 import re
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -30,11 +32,17 @@ def prepare(name: str) -> Path:
         builder = tfds.builder(name)
         if not builder.is_prepared():
             say(f"Preparing {name} with TensorFlow Datasets. Source and terms: {builder.info.homepage}")
-            builder.download_and_prepare(file_format="array_record")
+            with contextlib.redirect_stdout(sys.stderr):
+                builder.download_and_prepare(file_format="array_record")
     except ImportError as error:
         raise UserError(f"Preparing {name} needs more packages: {_last_line(error)}\n{EXTRA}") from error
     except tfds.core.DatasetNotFoundError as error:
         raise UserError(f"TensorFlow Datasets has no data set {name!r}.\nSee its catalogue for the names.") from error
+    except Exception as error:  # A builder may raise anything, for a wrong version as for a dead host.
+        raise UserError(
+            f"TensorFlow Datasets could not prepare {name!r}: {str(error).strip()}\n"
+            "Check the name and the network, or set data.path to a copy that you have."
+        ) from error
     return Path(builder.data_dir)
 
 
