@@ -73,7 +73,7 @@ def keep_freed_memory() -> None:
     """
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
-        for setting, value in {trim_threshold: 2**31 - 1, mmap_max: 0, arena_max: 1}.items():
+        for setting, value in {trim_threshold: -1, mmap_max: 0, arena_max: 1}.items():
             ctypes.CDLL(None).mallopt(setting, value)
 
 
