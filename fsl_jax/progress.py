@@ -19,7 +19,7 @@ class Progress:
 
     def __init__(self, name: str, total: int | None, unit: str, done: int = 0) -> None:
         self._name, self._total, self._unit = name, total, unit
-        self._done = self._done_when_printed = done
+        self._start = self._done = self._done_when_printed = done
         self._printed = time.monotonic()
         self._bar = tqdm(desc=name, total=total, unit=unit, initial=done, disable=None, leave=False)
         self._note = ""
@@ -35,10 +35,12 @@ class Progress:
         self._bar.set_postfix_str(text, refresh=False)
 
     def advance(self, amount: int = 1) -> None:
+        first = self._done == self._start
         self._done += amount
         self._bar.update(amount)
-        if self._bar.disable and time.monotonic() - self._printed > LINE_SECONDS:
-            say(self._line())
+        if self._bar.disable and (first or time.monotonic() - self._printed > LINE_SECONDS):
+            if not first:  # That waited for compiling and set-up, so it says nothing of the pace.
+                say(self._line())
             self._printed, self._done_when_printed = time.monotonic(), self._done
 
     def _line(self) -> str:
