@@ -58,6 +58,6 @@ def _default_workdir(spec: str) -> Path:
 
 if __name__ == "__main__":
     keep_freed_memory()
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
     main()
