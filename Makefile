@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The install skips byte-compiling, so Python must keep what it compiles on first import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test check install
 

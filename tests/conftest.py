@@ -1,4 +1,5 @@
 import dataclasses
+import gc
 
 import jax
 import pytest
@@ -9,6 +10,10 @@ from tests.helpers import write_classes
 # Before anything touches a device. Four let the tests shard.
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+# The tests' programs are tiny: optimising their machine code takes longer than running it.
+jax.config.update("jax_disable_most_optimizations", True)
+# Tracing makes millions of objects, which the collector would walk again and again.
+gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -16,7 +21,16 @@ def private_cache(tmp_path_factory):
     """Keeps the tests, and the commands they start, out of the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_commands():
+    """The commands that tests start compile as cheaply, and each program only once."""
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_PLATFORMS", "cpu")
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         yield
 
 

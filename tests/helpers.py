@@ -19,6 +19,8 @@ TINY = {
     "train.frozen_fraction": 0.5,
     "train.episodes": 4,
     "train.pool_classes": 4,
+    "validation.episodes": 20,
+    "validation.rounds": 2,
     "eval.episodes": 20,
 }
 

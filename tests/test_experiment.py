@@ -80,6 +80,8 @@ def test_a_transductive_method_reports_each_protocol_that_fits(tmp_path):
         method__layers=2,
         method__projection=8,
         pretrain__steps=0,
+        train__steps=2,
+        train__frozen_fraction=0,
     )
     results = run(config, tmp_path / "workdir")
     found = {
@@ -98,7 +100,7 @@ def test_a_transductive_method_reports_each_protocol_that_fits(tmp_path):
 
 def test_pure_noise_gives_chance_accuracy(tmp_path):
     noise = write_classes(tmp_path / "noise", [f"class{i}" for i in range(20)], images=100, signal=0)
-    results = run(tiny_config(noise, eval__episodes=1000), tmp_path / "workdir")
+    results = run(tiny_config(noise, train__frozen_fraction=0, eval__episodes=1000), tmp_path / "workdir")
     for scored in (results, *results["graphs"].values(), *results["controls"].values()):
         assert scored["accuracy"] == pytest.approx(100 / 3, abs=2.5)
 

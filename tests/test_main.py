@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def command(photos, workdir):
-    fields = TINY | {"data.path": photos, "pretrain.steps": 12, "train.steps": 24, "log.checkpoint_seconds": 0}
+    fields = TINY | {"data.path": photos, "episode.queries": 1, "train.steps": 10, "log.checkpoint_seconds": 0}
     flags = [f"--config.{name}={value}" for name, value in fields.items()]
     return [
         sys.executable,
@@ -39,7 +39,7 @@ def kill_at(arguments, workdir, stage, step):
 
 def last_state(workdir):
     with ocp.PyTreeCheckpointer() as reader:
-        path = workdir / "checkpoints/train/24/default"
+        path = workdir / "checkpoints/train/10/default"
         as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(np.ndarray), reader.metadata(path).item_metadata.tree)
         return reader.restore(path, restore_args=as_numpy)
 
@@ -50,7 +50,7 @@ def test_a_killed_run_resumes_to_the_same_weights(photos, tmp_path):
     assert expected.stdout.startswith("3-way 1-shot on test classes")
     assert "\r" not in expected.stderr
 
-    for stage, step in [("pretrain", 5), ("train", 5), ("train", 17)]:
+    for stage, step in [("pretrain", 3), ("train", 3), ("train", 7)]:
         kill_at(command(photos, killed), killed, stage, step)
     resumed = subprocess.run(command(photos, killed), cwd=ROOT, capture_output=True, text=True, check=True)
     assert "resuming from step" in resumed.stderr
