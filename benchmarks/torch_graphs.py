@@ -1,6 +1,7 @@
 """Transductive EGNN and DPGN in PyTorch, written directly: 1×1 convolutions over every pair of nodes."""
 
 import torch
+from ml_collections import ConfigDict
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -22,6 +23,10 @@ def relation(nodes: Tensor, kind: str) -> Tensor:
     return difference**2 if kind == "squared" else difference.abs()
 
 
+def alike_and_eye(labels: Tensor) -> tuple[Tensor, Tensor]:
+    return (labels[:, :, None] == labels[:, None]).float(), torch.eye(labels.shape[1], device=labels.device)
+
+
 def rownorm(x: Tensor) -> Tensor:
     return functional.normalize(x, p=1, dim=-1)
 
@@ -38,16 +43,17 @@ def edge_loss(edges: Tensor, alike: Tensor, supports: int) -> Tensor:
 
 
 class EGNN(nn.Module):
-    def __init__(self, dim: int, supports: int, atrm: bool) -> None:
+    def __init__(self, config: ConfigDict, dim: int) -> None:
         super().__init__()
-        self.supports, self.kind, dropouts = supports, "atrm" if atrm else "absolute", (0.1, 0.1, 0.0)
+        self.supports = config.episode.ways * config.episode.shots
+        self.kind, dropouts = "atrm" if config.method.atrm else "absolute", (config.method.dropout,) * 2 + (0.0,)
         inputs = zip((dim, 96, 96), dropouts, strict=True)
         self.nodes = nn.ModuleList(blocks([3 * width, 192, 96], [0, dropout]) for width, dropout in inputs)
         self.edges = nn.ModuleList(blocks([96, 192, 192, 96, 96], [dropout] * 4, True) for dropout in dropouts)
 
     def forward(self, nodes: Tensor, _early: Tensor, labels: Tensor) -> Tensor:
-        alike, eye, s = (labels[:, :, None] == labels[:, None]).float(), torch.eye(labels.shape[1]), self.supports
-        edges = torch.full((len(nodes), 2, *eye.shape), 0.5)
+        (alike, eye), s = alike_and_eye(labels), self.supports
+        edges = torch.full((len(nodes), 2, *eye.shape), 0.5, device=nodes.device)
         edges[:, :, :s, :s] = torch.stack([alike, 1 - alike], 1)[:, :, :s, :s]
         loss = 0
         for node_network, edge_network, weight in zip(self.nodes, self.edges, (0.5, 0.5, 1), strict=True):
@@ -62,17 +68,21 @@ class EGNN(nn.Module):
 
 
 class DPGN(nn.Module):
-    def __init__(self, dim: int, supports: int, atrm: bool) -> None:
+    def __init__(self, config: ConfigDict, dim: int) -> None:
         super().__init__()
-        self.supports, self.kind, dropouts = supports, "atrm" if atrm else "squared", (0.1,) * 5 + (0.0,)
-        self.point_edges = nn.ModuleList(blocks([dim, 2 * dim, dim], [rate, 0], True) for rate in (0.1, *dropouts))
+        self.ways, settings = config.episode.ways, config.method
+        self.supports = supports = self.ways * config.episode.shots
+        self.kind, dropouts = "atrm" if settings.atrm else "squared", (settings.dropout,) * 5 + (0.0,)
+        self.distribution_weight, self.loss_layers = settings.distribution_weight, settings.loss_layers or range(1, 7)
+        rates = (settings.dropout, *dropouts)
+        self.point_edges = nn.ModuleList(blocks([dim, 2 * dim, dim], [rate, 0], True) for rate in rates)
         widths = [supports, 2 * supports, supports]
         self.distribution_edges = nn.ModuleList(blocks(widths, [rate, 0], True) for rate in dropouts)
         self.distributions = nn.ModuleList(nn.Linear(2 * supports, supports) for _ in dropouts)
         self.points = nn.ModuleList(blocks([2 * dim, 2 * dim, dim], [0, rate]) for rate in dropouts[:-1])
 
     def forward(self, points: Tensor, early: Tensor, labels: Tensor) -> Tensor:
-        alike, eye, s = (labels[:, :, None] == labels[:, None]).float(), torch.eye(labels.shape[1]), self.supports
+        (alike, eye), s = alike_and_eye(labels), self.supports
 
         def edge(network: nn.Module, pairs: Tensor, edges: Tensor) -> Tensor:
             edges = edges * (1 - eye)
@@ -80,7 +90,7 @@ class DPGN(nn.Module):
 
         distribution_edges = torch.full_like(alike, 1 / s)
         distribution_edges[:, :s, :s], distribution_edges[:, s:, s:] = alike[:, :s, :s], eye[s:, s:]
-        distributions, members = distribution_edges[..., :s], functional.one_hot(labels[:, :s]).float()
+        distributions, members = distribution_edges[..., :s], functional.one_hot(labels[:, :s], self.ways).float()
         point_edges, loss = edge(self.point_edges[0], relation(early, self.kind), distribution_edges), 0
         for i, weight in enumerate((0.2,) * 5 + (1,)):
             squared = relation(points, "squared")
@@ -93,7 +103,10 @@ class DPGN(nn.Module):
             )
             if i < len(self.points):
                 points = update_nodes(self.points[i], [points, rownorm(distribution_edges * (1 - eye)) @ points])
-            node_loss = functional.cross_entropy((-squared.sum(1)[:, s:, :s] @ members).mT, labels[:, s:])
-            losses = edge_loss(point_edges, alike, s) + 0.1 * (edge_loss(distribution_edges, alike, s) + node_loss)
-            loss = loss + weight * losses / 6
+            if i + 1 in self.loss_layers:
+                node_loss = functional.cross_entropy((-squared.sum(1)[:, s:, :s] @ members).mT, labels[:, s:])
+                losses = edge_loss(point_edges, alike, s) + 0.1 * node_loss
+                if self.distribution_weight:
+                    losses = losses + self.distribution_weight * edge_loss(distribution_edges, alike, s)
+                loss = loss + weight * losses / len(self.loss_layers)
         return loss

@@ -1,0 +1,1 @@
+"""Speed beside PyTorch. docs/performance.md has the method and the figures."""

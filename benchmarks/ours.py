@@ -1,0 +1,102 @@
+"""fsl_jax's side of each case, through the functions that its commands call."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from benchmarks import inputs
+from benchmarks.cases import CLASSES, GRAPH_DIM, MATRIX_SIDES, Work
+from fsl_jax.backbones import Features
+from fsl_jax.data.augment import Augmentation
+from fsl_jax.devices import Devices, keep_freed_memory
+from fsl_jax.evaluation.episodic import METHOD, Trial, evaluate, play
+from fsl_jax.network import Network, Variables, gather, initialise
+from fsl_jax.plan import build, build_network, episode_shape
+from fsl_jax.training.optimisers import Optimiser
+from fsl_jax.training.steps import Classifier, State, Update, View, frozen_step, joint_step, pretrain_step
+
+# Enough to need every shape that a whole evaluation compiles.
+REHEARSED_EPISODES = 2
+
+
+class Side:
+    def __init__(self, _contender: str, platform: str) -> None:
+        keep_freed_memory()
+        self.platform, self.devices = platform, Devices.local(1)
+
+    def device_name(self) -> str:
+        return str(self.devices)
+
+    def peak_device_memory(self) -> int:
+        return jax.local_devices()[0].memory_stats()["peak_bytes_in_use"]
+
+    def matrix_product(self, _: ConfigDict) -> Work:
+        side = MATRIX_SIDES[self.platform]
+        x = jnp.asarray(inputs.features(side, side), jnp.float32 if self.platform == "cpu" else jnp.bfloat16)
+        product = jax.jit(jnp.matmul)
+        return Work(lambda: product(x, x)[0, 0], 2 * side**3)
+
+    def pretraining(self, config: ConfigDict) -> Work:
+        batch, size = config.pretrain.batch_size, config.data.image_size
+        classifier = Classifier(build_network(config, self.devices).backbone, CLASSES)
+        data = self.devices.shard((inputs.images(batch, size), np.arange(batch) % CLASSES))
+        variables = self.initial(classifier.init, data[0][:1])
+        view = View(build(Augmentation, config.pretrain.augment), size, size)
+        return Work(self._training(pretrain_step, classifier, config.pretrain, variables, data, view), batch)
+
+    def joint_training(self, config: ConfigDict) -> Work:
+        shape, count, size = episode_shape(config), config.train.episodes, config.data.image_size
+        network = build_network(config, self.devices)
+        data = self.devices.shard((inputs.images(count * shape.images, size), inputs.episodes(shape, count)))
+        view = View(build(Augmentation, config.train.augment), size, size)
+        return Work(self._training(joint_step, network, config.train, self._fresh(network, config), data, view), count)
+
+    def graph_training(self, config: ConfigDict) -> Work:
+        shape, count, network = episode_shape(config), config.train.episodes, build_network(config, self.devices)
+        features = Features(*(inputs.features(count * shape.images, GRAPH_DIM, seed) for seed in (0, 1)))
+        data = self.devices.replicate(features), self.devices.shard(inputs.episodes(shape, count))
+        variables = self.initial(network.init, gather(*data))
+        return Work(self._training(frozen_step, network, config.train, variables, data), count)
+
+    def evaluation(self, config: ConfigDict) -> Work:
+        network = build_network(config, self.devices)
+        variables = self._fresh(network, config)
+        return self._trials(config, lambda trial: evaluate(network, variables, trial, self.devices))
+
+    def cached_evaluation(self, config: ConfigDict, dim: int) -> Work:
+        network = build_network(config, self.devices)
+        table = self.devices.replicate(Features(inputs.features(len(inputs.split(1)), dim)))
+        work = self._trials(config, lambda trial: play(network, {}, table, trial, self.devices))
+        return work._replace(rehearsal=None)
+
+    def initial(self, init: Callable[..., Variables], *examples: Any) -> Variables:
+        return self.devices.replicate(jax.jit(init)(jax.random.key(0), *examples))
+
+    def _fresh(self, network: Network, config: ConfigDict) -> Variables:
+        shape = episode_shape(config)
+        examples = inputs.images(shape.images, network.image_size), inputs.episodes(shape, 1)
+        return self.initial(lambda *arguments: initialise(network, *arguments), *examples)
+
+    def _training(
+        self, function: Callable[..., Any], module: Any, stage: ConfigDict, variables: Variables, data: Any, *view: View
+    ) -> Callable[[], jax.Array]:
+        update = Update("all", build(Optimiser, stage))
+        state = self.devices.replicate(State(np.int32(0), np.uint32(0), variables, {"all": update.init(variables)}))  # type: ignore[arg-type]
+        run = self.devices.jit(function, module, update, *view, donate=True)
+
+        def step() -> jax.Array:
+            nonlocal state
+            state, loss = run(state, *data)
+            return loss
+
+        return step
+
+    def _trials(self, config: ConfigDict, run: Callable[[Trial], Any]) -> Work:
+        trial = Trial(inputs.split(config.data.image_size), episode_shape(config), config.eval.episodes, seed=0)
+        short = dataclasses.replace(trial, episodes=REHEARSED_EPISODES)
+        return Work(lambda: run(trial)[METHOD].mean(), trial.episodes, lambda: run(short)[METHOD].mean())
