@@ -1,0 +1,120 @@
+"""Runs python -m fsl_jax.main once for each line of a file. The same command resumes."""
+
+import argparse
+import codecs
+import os
+import posixpath
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+MAIN = [sys.executable, "-m", "fsl_jax.main"]
+INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM)
+FIRST_PORT = 20_000
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to every run.", allow_abbrev=False)
+    parser.add_argument("file", type=Path, help="one run's arguments per line; # starts a comment")
+    parser.add_argument("--workdir", metavar="DIR", help="the folder under which the lines' workdirs go")
+    parser.add_argument("--only", metavar="N", type=int, help="just the Nth run, counting from 1")
+    parser.add_argument("--count", action="store_true", help="print the number of runs")
+    parser.add_argument("--dry-run", action="store_true", help="print the commands")
+    flags, shared = parser.parse_known_args()
+    try:
+        commands = [[*MAIN, *run, *shared] for run in read_runs(flags.file, flags.workdir)]
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: cannot read the runs in {flags.file}: {error}")
+    if flags.only is not None:
+        if not 1 <= flags.only <= len(commands):
+            sys.exit(f"error: {flags.file} has runs 1 to {len(commands)}, and no run {flags.only}.")
+        commands = [commands[flags.only - 1]]
+
+    if flags.count:
+        print(len(commands))
+    elif flags.dry_run:
+        print(*map(shlex.join, commands), sep="\n")
+    elif flags.only:
+        os.execv(sys.executable, commands[0])  # Slurm's signals then reach the run itself, once.
+    else:
+        return run_all(commands)
+    return 0
+
+
+def read_runs(file: Path, root: str | None) -> list[list[str]]:
+    """Reads every line before any runs, so that a mistake in the last does not show up a day later."""
+    data = file.read_bytes()
+    text = data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig")
+    runs = []
+    for number, line in enumerate(text.splitlines(), 1):
+        try:
+            if words := split(line):
+                runs.append(place_under(root, words) if root else words)
+        except ValueError as error:
+            raise ValueError(f"line {number}: {error}") from None
+    if not runs:
+        raise ValueError("it has none")
+    return runs
+
+
+def split(line: str) -> list[str]:
+    """As a shell does, but expanding nothing. shlex's own comments would also cut a word at its #."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    words = []
+    while (rest := line[lexer.instream.tell() :].strip()) and not rest.startswith("#"):
+        words.append(lexer.get_token())
+    return words
+
+
+def place_under(root: str, run: list[str]) -> list[str]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--workdir", nargs="?")
+    flags, rest = parser.parse_known_args(run)
+    if not flags.workdir or flags.workdir.startswith(("/", "~")) or "://" in flags.workdir:
+        raise ValueError(f"to go under {root}, it needs a relative --workdir=NAME")
+    return [*rest, f"--workdir={posixpath.join(root, flags.workdir)}"]
+
+
+def run_all(commands: list[list[str]]) -> int:
+    """Goes on after a failure and stops after a signal. Returns the exit status."""
+    run: subprocess.Popen | None = None
+    stopped_by = 0
+
+    def stop(received: int, _frame: object) -> None:
+        nonlocal stopped_by
+        stopped_by = received
+        if run:
+            run.terminate()
+
+    for interruption in INTERRUPTIONS:
+        signal.signal(interruption, stop)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # It is ignored under nohup.
+        signal.signal(signal.SIGHUP, stop)
+
+    failed = []
+    for number, command in enumerate(commands, 1):
+        print(f"Run {number} of {len(commands)}: {shlex.join(command[len(MAIN) :])}", file=sys.stderr)
+        # A port for each run: a host that fails early must not join the run that the others are still in.
+        environment = {"JAX_COORDINATOR_PORT": str(FIRST_PORT + number), **os.environ}
+        # In its own session the run gets Ctrl-C once, from us, and not from the terminal as well.
+        run = subprocess.Popen(command, env=environment, start_new_session=True)
+        if stopped_by:  # The signal came between two runs.
+            run.terminate()
+        status = run.wait()
+        # A signal to another host of the slice shows only in the status.
+        stopped_by = stopped_by or next((each for each in INTERRUPTIONS if status in (-each, 128 + each)), 0)
+        if stopped_by:
+            print(f"Stopped in run {number}. The same command resumes.", file=sys.stderr)
+            break
+        if status:
+            failed.append(number)
+    if failed:
+        print(f"Failed runs: {', '.join(map(str, failed))}. --only=N repeats one.", file=sys.stderr)
+    return 128 + stopped_by if stopped_by else int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,17 @@
+"""Takes the place of fsl_jax.main: records how it was started, then obeys --wait and --exit=STATUS."""
+
+import os
+import signal
+import sys
+
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+with open("started.txt", "a") as file:
+    port = os.environ.get("JAX_COORDINATOR_PORT")
+    print(ascii({"arguments": sys.argv[1:], "pid": os.getpid(), "port": port}), file=file)
+if "--wait" in sys.argv:
+    signal.alarm(20)  # A failed test leaves nothing behind.
+    signal.sigwait([signal.SIGTERM])
+    print("saved")
+    sys.exit(143)
+print("finished")
+sys.exit(next((int(word.removeprefix("--exit=")) for word in sys.argv if word.startswith("--exit=")), 0))

@@ -1,0 +1,76 @@
+import os
+import shlex
+import signal
+
+import pytest
+
+from launch.sweep import read_runs
+from tests.launch.sandbox import finish
+
+SWEEP = ["python", "launch/sweep.py", "runs.txt"]
+
+
+@pytest.mark.parametrize(("newline", "encoding"), [("\n", "utf-8"), ("\r\n", "utf-8-sig"), ("\r\n", "utf-16")])
+def test_lines_are_split_as_by_a_shell_but_not_expanded(box, newline, encoding):
+    lines = ["# Table 1", "", "--a='é  b' '' x#y '#' $HOME *  # it's a comment", "  # --skipped", '\t--b "c d"']
+    box.write("runs.txt", newline.join(lines), encoding)
+    assert read_runs(box.checkout / "runs.txt", None) == [["--a=é  b", "", "x#y", "#", "$HOME", "*"], ["--b", "c d"]]
+
+
+def test_a_dry_run_prints_commands_with_workdirs_under_the_sweeps(box):
+    box.write("runs.txt", "--workdir='a b' --x\n--workdir c/d\n")
+    printed = box.run(*SWEEP, "--workdir=gs://bucket/", "--dry-run").stdout
+    assert [shlex.split(line)[1:] for line in printed.splitlines()] == [
+        ["-m", "fsl_jax.main", "--x", "--workdir=gs://bucket/a b"],
+        ["-m", "fsl_jax.main", "--workdir=gs://bucket/c/d"],
+    ]
+    assert not box.started()
+
+
+def test_a_failure_does_not_lose_the_other_runs(box):
+    box.write("runs.txt", "--exit=1\n--fine\n--exit=137\n")
+    result = box.run(*SWEEP)
+    assert result.returncode == 1 and "Failed runs: 1, 3." in result.stderr
+    assert len({run["port"] for run in box.started()}) == 3
+
+
+@pytest.mark.parametrize("sent", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_the_run_and_stops_the_sweep(box, sent):
+    box.write("runs.txt", "--wait\n--never\n")
+    sweep = box.start(*SWEEP)
+    box.wait_for_run()
+    os.killpg(sweep.pid, sent)
+    result = finish(sweep)
+    assert (result.returncode, result.stdout) == (128 + sent, "saved\n")
+    assert box.arguments() == [["--wait"]]
+
+
+def test_a_signal_to_another_host_stops_the_sweep(box):
+    box.write("runs.txt", "--exit=143\n--never\n")
+    assert box.run(*SWEEP).returncode == 143
+    assert box.arguments() == [["--exit=143"]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# nothing\n", "it has none"),
+        ("--workdir=a\n--b\n", "line 2: to go under root"),
+        ("--workdir=gs://a\n", "relative --workdir"),
+    ],
+)
+def test_a_file_needs_runs_that_fit_under_the_workdir(box, text, message):
+    box.write("runs.txt", text)
+    with pytest.raises(ValueError, match=message):
+        read_runs(box.checkout / "runs.txt", "root")
+
+
+@pytest.mark.parametrize(
+    ("text", "flag", "message"),
+    [("--a\n\n--b='open\n", "--x", "line 3: No closing quotation"), ("--a\n", "--only=0", "no run 0")],
+)
+def test_mistakes_are_refused_before_any_run(box, text, flag, message):
+    box.write("runs.txt", text)
+    result = box.run(*SWEEP, flag)
+    assert result.returncode == 1 and message in result.stderr and "Traceback" not in result.stderr
+    assert not box.started()
