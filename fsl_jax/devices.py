@@ -1,4 +1,4 @@
-"""The local devices as one mesh, over which batches and episodes are sharded."""
+"""Devices as one mesh, over which batches and episodes are sharded."""
 
 import ctypes
 import dataclasses
@@ -10,23 +10,62 @@ from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
+from flax import struct
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int
+
+from fsl_jax import hosts
+from fsl_jax.errors import UserError
 
 Tree = TypeVar("Tree")
+Positions = Int[np.ndarray, " rows"]
+Read = Callable[[Positions], np.ndarray]
 
+AXIS = "batch"
 # By default XLA hands convolutions and products to YNNPACK, which runs ours 2 to 7 times slower.
 CPU_COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
+class Batch(struct.PyTreeNode):
+    """Sharded rows as they wait on the devices. A function compiled by `Devices.jit` gets their `value`."""
+
+    def value(self) -> Array:
+        raise NotImplementedError
+
+
+class Padded(Batch):
+    """Rows filled up to a multiple of the device count.
+
+    Only a program's inputs must divide evenly. Inside it XLA keeps the padding and masks it out of
+    every sum, so batch statistics and gradients are those of the `rows` alone.
+    """
+
+    array: Array
+    rows: int = struct.field(pytree_node=False)
+
+    def value(self) -> Array:
+        return self.array[: self.rows]
+
+
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    """Weights are replicated over the mesh and data is sharded along its leading axis."""
+    """Weights and results are replicated over the mesh, and data is sharded along its leading axis.
+
+    With several processes, each passes the same values.
+    """
 
     mesh: Mesh
 
     @classmethod
     def local(cls, count: int | None = None) -> Self:
-        return cls(Mesh(np.array(jax.local_devices()[:count]), ("batch",)))
+        return cls(Mesh(np.array(jax.local_devices()[:count]), (AXIS,)))
+
+    @classmethod
+    def all(cls) -> Self:
+        """The devices of every process."""
+        if jax.process_count() > 1 and not hosts.several():
+            raise UserError(f"This is one of {jax.process_count()} hosts.\nStart each with --distributed.")
+        return cls(Mesh(np.array(jax.devices()), (AXIS,)))
 
     def __len__(self) -> int:
         return self.mesh.size
@@ -40,29 +79,58 @@ class Devices:
 
     @property
     def memory(self) -> int:
-        """Bytes on each device; 0 where it reports none, as a CPU does."""
-        return (self.mesh.devices.flat[0].memory_stats() or {}).get("bytes_limit", 0)
+        """Bytes on each of the leader's devices; 0 where they report none, as a CPU does."""
+        return hosts.on_leader(lambda: (self.mesh.local_devices[0].memory_stats() or {}).get("bytes_limit", 0))()
 
-    def sharding(self, rows: int) -> NamedSharding:
-        """Splits that many rows evenly, or else leaves them whole on every device."""
-        return NamedSharding(self.mesh, PartitionSpec() if rows % len(self) else PartitionSpec("batch"))
+    def sharding(self, axis: str | None) -> NamedSharding:
+        return NamedSharding(self.mesh, PartitionSpec(axis) if axis else PartitionSpec())
 
     def shard(self, tree: Any) -> Any:
-        return jax.device_put(tree, jax.tree.map(lambda leaf: self.sharding(len(leaf)), tree))
+        return jax.tree.map(lambda leaf: self.load(np.asarray(leaf).__getitem__, np.arange(len(leaf))), tree)
+
+    def load(self, read: Read, positions: Positions, axis: str | None = AXIS) -> Any:
+        """`read(positions)`, sharded, or whole on each device if `axis` is None. A host reads only its own rows."""
+        filled = np.resize(positions, len(positions) + (-len(positions) % len(self) if axis else 0))
+        empty = read(positions[:0])
+        array = self.assemble((len(filled), *empty.shape[1:]), empty.dtype, axis, lambda at: read(filled[at[0]]))
+        return array if len(filled) == len(positions) else Padded(array, len(positions))
 
     def replicate(self, tree: Tree) -> Tree:
-        return jax.device_put(tree, NamedSharding(self.mesh, PartitionSpec()))
+        arrays = jax.tree.map(np.asarray, self.fetch(tree))
+        return jax.tree.map(lambda x: self.assemble(x.shape, x.dtype, None, x.__getitem__), arrays)
+
+    def assemble(self, shape: tuple[int, ...], dtype: np.dtype, axis: str | None, part: Callable[..., Any]) -> Array:
+        """An array from the `part` at each local device's index. Unlike `device_put`, it waits for no other host."""
+        return jax.make_array_from_callback(shape, self.sharding(axis), part)
+
+    def fetch(self, tree: Tree) -> Tree:
+        """Replicated arrays as NumPy's."""
+        return jax.device_get(tree)
 
     def jit(self, function: Callable[..., Any], *static: Any, donate: bool = False) -> Callable[..., Any]:
         """Compiles `function` with its leading arguments fixed. `donate` gives up the next one."""
-        return functools.partial(_jit(function, len(static), donate, self.on_cpu), *static)
+        return functools.partial(_jit(function, len(static), donate, self.mesh), *static)
 
 
 @functools.cache
-def _jit(function: Callable[..., Any], static: int, donate: bool, on_cpu: bool) -> Callable[..., Any]:
-    options = CPU_COMPILER_OPTIONS if on_cpu else None
+def _jit(function: Callable[..., Any], static: int, donate: bool, mesh: Mesh) -> Callable[..., Any]:
+    devices = Devices(mesh)
+
+    def value(x: Any) -> Any:
+        if not isinstance(x, Batch):
+            return x
+        return jax.lax.with_sharding_constraint(x.value(), devices.sharding(AXIS))
+
+    @functools.wraps(function)
+    def on_values(*args: Any) -> Any:
+        return function(*args[:static], *jax.tree.map(value, args[static:], is_leaf=lambda x: isinstance(x, Batch)))
+
     return jax.jit(
-        function, static_argnums=range(static), donate_argnums=static if donate else (), compiler_options=options
+        on_values,
+        static_argnums=range(static),
+        donate_argnums=static if donate else (),
+        out_shardings=devices.sharding(None),
+        compiler_options=CPU_COMPILER_OPTIONS if devices.on_cpu else None,
     )
 
 
@@ -78,4 +146,5 @@ def keep_freed_memory() -> None:
 
 
 def describe_hardware(devices: Devices) -> dict[str, Any]:
-    return {"devices": str(devices), "machine": platform.machine(), "cpu_cores": os.cpu_count()}
+    machine = {"machine": platform.machine(), "cpu_cores": os.cpu_count()}
+    return {"devices": str(devices), "processes": jax.process_count(), **machine}

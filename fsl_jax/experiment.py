@@ -3,14 +3,15 @@
 import platform
 import time
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-from fsl_jax import __version__
+from fsl_jax import __version__, hosts, preemption
+from fsl_jax.buckets import AnyPath, as_path
 from fsl_jax.config.checks import check_config
+from fsl_jax.config.fields import flatten
 from fsl_jax.data.episodes import SAMPLER_VERSION
 from fsl_jax.data.feed import open_feed
 from fsl_jax.devices import Devices, describe_hardware
@@ -19,14 +20,15 @@ from fsl_jax.evaluation.embedding import embed_table
 from fsl_jax.evaluation.episodic import play
 from fsl_jax.evaluation.summary import summarise
 from fsl_jax.files import write_json
-from fsl_jax.network import Variables, count_parameters, with_backbone
+from fsl_jax.network import Variables, count_parameters, only_backbone, with_backbone
 from fsl_jax.plan import Plan
 from fsl_jax.progress import say
 from fsl_jax.training import backbone_file, meta
 from fsl_jax.training.backbone_file import Pretrained, load_backbone
 from fsl_jax.training.estimate import in_words, training_seconds
+from fsl_jax.training.loop import run_stage
 from fsl_jax.training.metrics import stage_seconds
-from fsl_jax.training.pretrain import pretrain
+from fsl_jax.training.pretrain import pretraining
 from fsl_jax.training.standardise import standardise
 from fsl_jax.workdir import check_workdir, claim_workdir
 
@@ -34,7 +36,7 @@ MODES = ("train", "eval")
 RESULTS_VERSION = 1
 
 
-def run(config: ConfigDict, workdir: str | Path, mode: str = "train") -> dict[str, Any]:
+def run(config: ConfigDict, workdir: str | AnyPath, mode: str = "train") -> dict[str, Any]:
     """Runs or resumes an experiment, and returns what it writes to `results.json`.
 
     Args:
@@ -42,8 +44,10 @@ def run(config: ConfigDict, workdir: str | Path, mode: str = "train") -> dict[st
 
     Raises:
         UserError: for bad input, before the workdir is touched; or for a non-finite loss.
+        KeyboardInterrupt: on Ctrl-C or SIGTERM, once the step that was reached is saved.
     """
-    workdir = Path(workdir).expanduser()
+    devices, workdir = Devices.all(), as_path(workdir)
+    hosts.check_same(flatten(config) | {"data.path": None, "--mode": mode, "their fsl_jax version": __version__})
     if mode not in MODES:
         raise unknown("mode", mode, MODES)
     check_config(config)
@@ -52,7 +56,8 @@ def run(config: ConfigDict, workdir: str | Path, mode: str = "train") -> dict[st
         raise UserError(f"{workdir} holds no trained model to evaluate.\nTrain one there first, without --mode=eval.")
 
     start = time.monotonic()
-    plan = Plan.prepare(config, Devices.local())
+    plan = hosts.on_each(lambda: Plan.prepare(config, devices))
+    hosts.check_same({"the data's fingerprint": plan.dataset.fingerprint})
     data_seconds = round(time.monotonic() - start, 2)
     fresh = meta.fresh_variables(plan)
     hashes, given = {"data_fingerprint": plan.dataset.fingerprint}, None
@@ -60,7 +65,7 @@ def run(config: ConfigDict, workdir: str | Path, mode: str = "train") -> dict[st
         given = load_backbone(config.backbone.init, fresh, plan.dataset) if config.backbone.init else None
         hashes["init_digest"] = given.digest if given else ""
 
-    with claim_workdir(workdir, config, hashes):
+    with claim_workdir(workdir, config, hashes), preemption.deferring():
         model = f"{config.method.name} on {config.backbone.name}, {count_parameters(fresh):,} parameters"
         say(f"{model}, on {plan.devices}, in {workdir}")
         if mode == "train" and meta.steps_done(workdir) != config.train.steps:
@@ -68,26 +73,28 @@ def run(config: ConfigDict, workdir: str | Path, mode: str = "train") -> dict[st
         return _report(plan, workdir, data_seconds)
 
 
-def _train(plan: Plan, fresh: Variables, given: Pretrained | None, workdir: Path) -> None:
+def _train(plan: Plan, fresh: Variables, given: Pretrained | None, workdir: AnyPath) -> None:
     config, split, file = plan.config, plan.dataset.splits["train"], workdir / backbone_file.FILE
-    pretraining = config.pretrain.steps > 0 and not given and not file.exists()
+    has_backbone = hosts.on_leader(file.exists)
+    pretrain = config.pretrain.steps > 0 and not given and not has_backbone()
     if config.budget == "paper" and plan.devices.on_cpu:
-        duration = in_words(training_seconds(plan, fresh, pretraining))
+        duration = in_words(training_seconds(plan, fresh, pretrain))
         say(f"This is the paper's recipe. On this CPU it will take {duration}.")
         say("For a short one, add the option budget=cpu, as in --config=FILE.py:budget=cpu.")
     feed = open_feed(split, plan.devices, config.data.placement)
-    if pretraining:
-        Pretrained(pretrain(plan, fresh, feed, workdir), split.digests).save(file)
+    if pretrain:
+        best = run_stage(*pretraining(plan, fresh, feed), workdir)
+        Pretrained(only_backbone(best), split.digests).save(file)
     elif given:
         given.save(file)
     variables = fresh
-    if file.exists():
+    if has_backbone():
         backbone = plan.devices.replicate(load_backbone(file, fresh, plan.dataset).variables)
         variables = standardise(plan, with_backbone(fresh, backbone))
-    meta.meta_train(plan, variables, feed, workdir)
+    run_stage(*meta.meta_training(plan, variables, feed), workdir)
 
 
-def _report(plan: Plan, workdir: Path, data_seconds: float) -> dict[str, Any]:
+def _report(plan: Plan, workdir: AnyPath, data_seconds: float) -> dict[str, Any]:
     config, start = plan.config, time.monotonic()
     variables, step = meta.best_variables(plan, workdir)
     final, protocols = plan.final_trial, plan.protocol_trials()
@@ -116,11 +123,18 @@ def _report(plan: Plan, workdir: Path, data_seconds: float) -> dict[str, Any]:
         "sampler_version": SAMPLER_VERSION,
         "format_version": RESULTS_VERSION,
     }
-    (workdir / "evaluations").mkdir(exist_ok=True)
+    evaluations = {}
     for name, summary in summaries.items():
-        per_episode = {"per_episode": {scored: values.round(4).tolist() for scored, values in accuracies[name].items()}}
-        write_json(workdir / "evaluations" / f"{name}.json", summary | about | per_episode, indent=None)
+        per_episode = {scored: values.round(4).tolist() for scored, values in accuracies[name].items()}
+        evaluations[name] = summary | about | {"per_episode": per_episode}
     by_protocol = {name: summaries[trial.name] for name, trial in protocols.items()}
-    results = summaries[final.name] | {"protocols": by_protocol} | about
+    return _keep(workdir, evaluations, summaries[final.name] | {"protocols": by_protocol} | about)
+
+
+@hosts.on_leader
+def _keep(workdir: AnyPath, evaluations: dict[str, Any], results: dict[str, Any]) -> dict[str, Any]:
+    (workdir / "evaluations").mkdir(parents=True, exist_ok=True)
+    for name, evaluation in evaluations.items():
+        write_json(workdir / "evaluations" / f"{name}.json", evaluation, indent=None)
     write_json(workdir / "results.json", results)
     return results

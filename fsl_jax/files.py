@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from fsl_jax.buckets import AnyPath
+
 PARTIAL = ".partial"
 
 
@@ -12,7 +14,10 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fsl_jax"
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: AnyPath, content: bytes) -> None:
+    if not isinstance(path, Path):
+        path.write_bytes(content)  # A bucket shows an object only once it is whole.
+        return
     partial = path.with_name(path.name + PARTIAL)
     with partial.open("wb") as file:
         file.write(content)
@@ -21,5 +26,5 @@ def write_atomically(path: Path, content: bytes) -> None:
     partial.replace(path)
 
 
-def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
+def write_json(path: AnyPath, content: Any, indent: int | None = 2) -> None:
     write_atomically(path, (json.dumps(content, indent=indent) + "\n").encode())

@@ -79,11 +79,12 @@ class Plan:
     devices: Devices
 
     @classmethod
-    def prepare(cls, config: ConfigDict, devices: Devices) -> Self:
-        """Loads the data, and refuses episodes that it cannot fill."""
+    def prepare(cls, config: ConfigDict, devices: Devices, dataset: Dataset | None = None) -> Self:
+        """Loads the data unless it is given, and refuses episodes that it cannot fill."""
         data = config.data
         reading = {field: data[field] for field in ("crop_to_box", "skip_unreadable", "encoding")}
-        dataset = load_dataset(data.name, data.path, data.store_size or data.image_size, data.split_seed, **reading)
+        size = data.store_size or data.image_size
+        dataset = dataset or load_dataset(data.name, data.path, size, data.split_seed, **reading)
         say(str(dataset))
         plan = cls(config, dataset, build_network(config, devices), devices)
         for split in ("train", "val"):

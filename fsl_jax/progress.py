@@ -1,4 +1,4 @@
-"""Progress on standard error: a bar on a terminal, plain lines anywhere else."""
+"""Progress on standard error: a bar on a terminal, plain lines anywhere else. Only the leader shows it."""
 
 import sys
 import time
@@ -6,12 +6,15 @@ from typing import Self
 
 from tqdm import tqdm
 
+from fsl_jax.hosts import is_leader
+
 LINE_SECONDS = 30
 
 
 def say(message: str) -> None:
     """Prints a line above any bar."""
-    tqdm.write(message, file=sys.stderr)
+    if is_leader():
+        tqdm.write(message, file=sys.stderr)
 
 
 class Progress:
@@ -21,7 +24,8 @@ class Progress:
         self._name, self._total, self._unit = name, total, unit
         self._start = self._done = self._done_when_printed = done
         self._printed = time.monotonic()
-        self._bar = tqdm(desc=name, total=total, unit=unit, initial=done, disable=None, leave=False)
+        hidden = None if is_leader() else True  # None hides it off a terminal.
+        self._bar = tqdm(desc=name, total=total, unit=unit, initial=done, disable=hidden, leave=False)
         self._note = ""
 
     def __enter__(self) -> Self:

@@ -3,15 +3,16 @@
 import contextlib
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from ml_collections import ConfigDict
 
+from fsl_jax.buckets import AnyPath, check_bucket, in_bucket
 from fsl_jax.config.fields import default_config, flatten
 from fsl_jax.errors import UserError, some
 from fsl_jax.files import PARTIAL, write_json
+from fsl_jax.hosts import on_leader
 
 FORMAT_VERSION = 1
 CONFIG, LOCK = "config.json", ".lock"
@@ -29,8 +30,11 @@ FREE = (
 HASHES = {"data_fingerprint": "the data's fingerprint", "init_digest": "the hash of backbone.init"}
 
 
-def check_workdir(workdir: Path, config: ConfigDict, hashes: dict[str, str] | None = None) -> None:
+@on_leader
+def check_workdir(workdir: AnyPath, config: ConfigDict, hashes: dict[str, str] | None = None) -> None:
     """Refuses a folder that is neither empty nor this experiment's. Writes nothing."""
+    if in_bucket(workdir):
+        check_bucket(workdir)
     if not (workdir / CONFIG).exists():
         if workdir.exists() and (not workdir.is_dir() or any(map(_is_foreign, workdir.iterdir()))):
             raise _not_a_workdir(workdir)
@@ -54,27 +58,34 @@ def check_workdir(workdir: Path, config: ConfigDict, hashes: dict[str, str] | No
 
 
 @contextlib.contextmanager
-def claim_workdir(workdir: Path, config: ConfigDict, hashes: dict[str, str]) -> Iterator[None]:
+def claim_workdir(workdir: AnyPath, config: ConfigDict, hashes: dict[str, str]) -> Iterator[None]:
     """Holds the workdir for this run. The system frees it when the process ends, however it ends."""
+    with contextlib.ExitStack() as stack:
+        _claim(workdir, config, hashes, stack)
+        yield
+
+
+@on_leader
+def _claim(workdir: AnyPath, config: ConfigDict, hashes: dict[str, str], stack: contextlib.ExitStack) -> None:
     check_workdir(workdir, config, hashes)
-    workdir.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(workdir / LOCK).acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"{workdir} is in use by another run.\nWait for it, or choose another --workdir.") from None
-    with lock:
+    # A bucket has no lock that a dead process lets go of.
+    if not in_bucket(workdir):
+        workdir.mkdir(parents=True, exist_ok=True)
+        try:
+            stack.enter_context(FileLock(workdir / LOCK).acquire(blocking=False))
+        except Timeout:
+            raise UserError(f"{workdir} is in use by another run.\nWait for it, or choose another --workdir.") from None
         # Another run may have come and gone since the first look.
         check_workdir(workdir, config, hashes)
-        if not (workdir / CONFIG).exists():
-            write_json(workdir / CONFIG, {"format_version": FORMAT_VERSION, **hashes, **config.to_dict()})
-        yield
+    if not (workdir / CONFIG).exists():
+        write_json(workdir / CONFIG, {"format_version": FORMAT_VERSION, **hashes, **config.to_dict()})
 
 
 def _as_json(config: ConfigDict) -> dict[str, Any]:
     return json.loads(json.dumps(flatten(config)))
 
 
-def _read(workdir: Path) -> dict[str, Any]:
+def _read(workdir: AnyPath) -> dict[str, Any]:
     try:
         stored = json.loads((workdir / CONFIG).read_bytes())
         newer = stored["format_version"] > FORMAT_VERSION
@@ -85,12 +96,12 @@ def _read(workdir: Path) -> dict[str, Any]:
     return stored
 
 
-def _is_foreign(entry: Path) -> bool:
+def _is_foreign(entry: AnyPath) -> bool:
     """Logs are allowed, since a shell or a scheduler creates them before the run starts."""
     return not (
         entry.name.startswith(".") or entry.name == "lost+found" or entry.suffix in (PARTIAL, ".log", ".out", ".err")
     )
 
 
-def _not_a_workdir(workdir: Path) -> UserError:
+def _not_a_workdir(workdir: AnyPath) -> UserError:
     return UserError(f"{workdir} holds something other than an fsl_jax run.\nGive --workdir a new or empty folder.")

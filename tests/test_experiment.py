@@ -106,7 +106,7 @@ def test_pure_noise_gives_chance_accuracy(tmp_path):
 
 
 def test_the_paper_recipe_on_a_cpu_says_how_long_it_takes(photos, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("fsl_jax.experiment.pretrain", lambda *_: 1 / 0)
+    monkeypatch.setattr("fsl_jax.experiment.pretraining", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run(tiny_config(photos, budget="paper", pretrain__steps=10**10), tmp_path)
     assert "days.\nFor a short one, add the option budget=cpu" in capsys.readouterr().err

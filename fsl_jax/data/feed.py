@@ -1,38 +1,40 @@
 """Getting a split's images onto the devices."""
 
-import functools
 from collections.abc import Callable
 
-import jax
 import numpy as np
-from jax.sharding import NamedSharding
+from flax import struct
 from jaxtyping import Array, Int, UInt8
 
 from fsl_jax.data.dataset import Split
-from fsl_jax.devices import Devices
+from fsl_jax.devices import Batch, Devices, Padded, Positions
 
 PLACEMENTS = ("auto", "device", "stream")
 # `auto` leaves the rest of a device's memory to training.
 MEMORY_SHARE = 0.25
 
-Batch = UInt8[Array, "batch size size 3"]
-Feed = Callable[[Int[np.ndarray, " batch"]], Batch]
+Feed = Callable[[Positions], UInt8[Array, "batch size size 3"] | Batch]
+
+
+class Lookup(Batch):
+    """Images that the step itself takes from a table which every device holds whole."""
+
+    # Flat rows, since a TPU pads an array's last two axes to its tile size.
+    table: UInt8[Array, "images pixels"]
+    positions: Int[Array, " batch"] | Padded
+    shape: tuple[int, ...] = struct.field(pytree_node=False)
+
+    def value(self) -> UInt8[Array, "batch size size 3"]:
+        positions = self.positions.value() if isinstance(self.positions, Padded) else self.positions
+        return self.table[positions].reshape(-1, *self.shape)
 
 
 def open_feed(split: Split, devices: Devices, placement: str) -> Feed:
-    """A function from positions to sharded images, from a copy on each device or the memory map."""
+    """A function from positions to a step's sharded images, from a copy on each device or the memory map."""
+    row = split.store[0]
     if placement == "auto":
-        placement = "device" if len(split) * split.store[0].nbytes <= MEMORY_SHARE * devices.memory else "stream"
+        placement = "device" if len(split) * row.nbytes <= MEMORY_SHARE * devices.memory else "stream"
     if placement == "stream":
-        return lambda positions: devices.shard(split.images(positions))
-    # Flat rows, since a TPU pads an array's last two axes to its tile size.
-    table = devices.replicate(split.images(np.arange(len(split))).reshape(len(split), -1))
-    shape = split.store.shape[1:]
-    return lambda positions: _take(table, devices.shard(positions), shape, devices.sharding(len(positions)))
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _take(
-    table: UInt8[Array, "images pixels"], rows: Int[Array, " batch"], shape: tuple[int, ...], to: NamedSharding
-) -> Batch:
-    return jax.lax.with_sharding_constraint(table[rows].reshape(-1, *shape), to)
+        return lambda positions: devices.load(split.images, positions)
+    table = devices.load(lambda rows: split.images(rows).reshape(-1, row.size), np.arange(len(split)), axis=None)
+    return lambda positions: Lookup(table, devices.shard(positions), row.shape)

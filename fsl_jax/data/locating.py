@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from fsl_jax.buckets import as_path, check_bucket, in_bucket
+from fsl_jax.data import remote
 from fsl_jax.data.archives import open_archive
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.data.sources import glyphs, label_csv, read_tree, tfds
@@ -31,10 +33,10 @@ def _source(name: str, path: str, encoding: str) -> Source:
     if path.startswith(TFDS_PREFIX):
         return _files(tfds.prepare(path.removeprefix(TFDS_PREFIX)), encoding)
     if path:
-        given = Path(path).expanduser().resolve()
-        if not given.exists():
+        source = _remote(path, encoding) if in_bucket(path) else _local(Path(as_path(path)), encoding)
+        if source is None:
             raise UserError(f"data.path {path} does not exist.\nSet it to the folder or archive of {benchmark.title}.")
-        return (_listed_files if given.suffix.lower() in label_csv.SUFFIXES else _files)(given, encoding)
+        return source
     if name == "glyphs":
         return Source(name, glyphs.SIGNATURE, glyphs.read)
     if (download := benchmark.download) is None:
@@ -46,6 +48,25 @@ def _source(name: str, path: str, encoding: str) -> Source:
         yield from fetched.samples()
 
     return fetched._replace(samples=verified)
+
+
+def _local(path: Path, encoding: str) -> Source | None:
+    return _reader(path)(path, encoding) if path.exists() else None
+
+
+def _remote(path: str, encoding: str) -> Source | None:
+    check_bucket(path)
+    files = remote.entries(path, encoding)
+
+    def samples() -> Iterator[Sample]:
+        with remote.copied(path, files) as copy:
+            yield from _reader(copy)(copy, encoding).samples()
+
+    return Source(path, signature(files), samples) if files else None
+
+
+def _reader(path: Path) -> Callable[[Path, str], Source]:
+    return _listed_files if path.suffix.lower() in label_csv.SUFFIXES else _files
 
 
 def _files(path: Path, encoding: str) -> Source:

@@ -11,6 +11,7 @@ from fsl_jax.data.dataset import Split
 from fsl_jax.data.prefetch import prefetch
 from fsl_jax.devices import Devices
 from fsl_jax.network import Network, Variables
+from fsl_jax.preemption import stop_if_asked
 from fsl_jax.progress import Progress
 
 # Pixels per device and call: a CPU is fastest on what its cache holds, an accelerator on more.
@@ -28,8 +29,9 @@ def embed(
     run = devices.jit(_embed_batch, network)
     parts = []
     with Progress(f"Embedding {split.name}", batches.size, "image") as progress:
-        for images in prefetch(lambda batch: devices.shard(split.images(batch)), batches):
-            parts.append(jax.device_get(run(variables, images)))
+        for images in prefetch(lambda batch: devices.load(split.images, batch), batches):
+            stop_if_asked()
+            parts.append(devices.fetch(run(variables, images)))
             progress.advance(size)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(positions)], *parts)
 

@@ -16,6 +16,7 @@ from fsl_jax.evaluation.embedding import embed_table
 from fsl_jax.methods.base import Sizes
 from fsl_jax.methods.controls import CONTROLS, INDUCTIVE_CONTROLS
 from fsl_jax.network import Network, Variables, gather
+from fsl_jax.preemption import stop_if_asked
 from fsl_jax.progress import Progress
 
 # Elements of pair features that one device works on at once.
@@ -75,7 +76,8 @@ def play(network: Network, variables: Variables, features: Features, trial: Tria
     parts = []
     with Progress(f"Evaluating on {trial.split.name}", trial.episodes, "episode") as progress:
         for draws in trial.draws(chunk):
-            parts.append(jax.device_get(run(variables, features, devices.shard(draws))))
+            stop_if_asked()
+            parts.append(devices.fetch(run(variables, features, devices.shard(draws))))
             progress.advance(min(chunk, trial.episodes - chunk * (len(parts) - 1)))
     queries = shape.ways * shape.queries
     return jax.tree.map(lambda *counts: 100 * np.concatenate(counts)[: trial.episodes] / queries, *parts)

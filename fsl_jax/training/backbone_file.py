@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -10,9 +9,11 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 from safetensors import SafetensorError, safe_open
 
+from fsl_jax.buckets import AnyPath, as_path, local_copy
 from fsl_jax.data.dataset import SPLIT_TITLES, Dataset
 from fsl_jax.errors import UserError, some
 from fsl_jax.files import write_atomically
+from fsl_jax.hosts import on_leader
 from fsl_jax.network import Variables, only_backbone
 
 FILE = "backbone.safetensors"
@@ -31,14 +32,16 @@ class Pretrained:
         leaves = jax.tree.leaves(self.variables)
         return hashlib.sha256(b"".join(np.asarray(leaf).tobytes() for leaf in leaves)).hexdigest()[:16]
 
-    def save(self, path: Path) -> None:
+    @on_leader
+    def save(self, path: AnyPath) -> None:
         arrays = {name: np.array(x, order="C") for name, x in flatten_dict(self.variables, sep="/").items()}
         write_atomically(path, safetensors.numpy.save(arrays, {"format": FORMAT, "classes": " ".join(self.classes)}))
 
 
-def load_backbone(source: str | Path, like: Variables, dataset: Dataset) -> Pretrained:
+@on_leader
+def load_backbone(source: str | AnyPath, like: Variables, dataset: Dataset) -> Pretrained:
     """Reads a file or a workdir's, refusing another network's weights and any that saw held-out classes."""
-    path = Path(source).expanduser()
+    path = as_path(source)
     path = path / FILE if path.is_dir() else path
     pretrained = _read(path)
     if jax.tree.map(np.shape, pretrained.variables) != jax.tree.map(np.shape, only_backbone(like)):
@@ -53,15 +56,16 @@ def load_backbone(source: str | Path, like: Variables, dataset: Dataset) -> Pret
     return pretrained
 
 
-def _read(path: Path) -> Pretrained:
+def _read(path: AnyPath) -> Pretrained:
     remedy = f"Set backbone.init to a workdir that has finished pre-training, or to its {FILE}."
-    if not path.is_file():
+    if not path.exists():
         raise UserError(f"{path} does not exist.\n{remedy}")
     try:
-        with safe_open(path, "numpy") as file:
+        with local_copy(path) as local, safe_open(local, "numpy") as file:
             metadata = file.metadata() or {}
+            arrays = safetensors.numpy.load_file(local) if metadata.get("format") == FORMAT else {}
     except SafetensorError as error:
         raise UserError(f"{path} is not a whole safetensors file.\n{remedy}") from error
     if metadata.get("format") != FORMAT:
         raise UserError(f"{path} has the format {metadata.get('format')!r}, not {FORMAT!r}.\n{remedy}")
-    return Pretrained(unflatten_dict(safetensors.numpy.load_file(path), sep="/"), metadata["classes"].split())
+    return Pretrained(unflatten_dict(arrays, sep="/"), metadata["classes"].split())

@@ -4,12 +4,13 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from fsl_jax import hosts, preemption
+from fsl_jax.buckets import AnyPath
 from fsl_jax.errors import UserError
 from fsl_jax.network import Variables
 from fsl_jax.progress import Progress, say
@@ -19,6 +20,8 @@ from fsl_jax.training.steps import Loss, State
 
 # How many steps the host may run ahead of the devices.
 IN_FLIGHT = 2
+# Several processes agree this often on whether to save or stop. It leaves the devices briefly idle.
+AGREE_EVERY = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,7 +59,7 @@ class Stage:
         return self.phases[-1].steps.stop
 
 
-def run_stage(stage: Stage, state: State, workdir: Path) -> Variables:
+def run_stage(stage: Stage, state: State, workdir: AnyPath) -> Variables:
     """Trains from the latest checkpoint, or else from `state`, and returns the best weights."""
     with Checkpoints(checkpoint_folder(workdir, stage.name)) as checkpoints:
         if not checkpoints:
@@ -69,11 +72,11 @@ def run_stage(stage: Stage, state: State, workdir: Path) -> Variables:
         return checkpoints.restore(checkpoints.best, state).variables
 
 
-def checkpoint_folder(workdir: Path, stage: str) -> Path:
+def checkpoint_folder(workdir: AnyPath, stage: str) -> AnyPath:
     return workdir / "checkpoints" / stage
 
 
-def _train(stage: Stage, state: State, checkpoints: Checkpoints, workdir: Path) -> State:
+def _train(stage: Stage, state: State, checkpoints: Checkpoints, workdir: AnyPath) -> State:
     start = checkpoints.latest
     with MetricsLog(workdir, stage.name, start) as log, Progress(stage.name, stage.steps, "step", start) as progress:
         saved = time.monotonic()
@@ -84,19 +87,25 @@ def _train(stage: Stage, state: State, checkpoints: Checkpoints, workdir: Path) 
             window.add(loss, phase.images)
             progress.advance()
             validating = step in stage.validation_steps or step == stage.steps
-            saving = validating or time.monotonic() - saved >= stage.checkpoint_seconds
-            if not (saving or step % stage.log_every == 0):
+            logging = validating or step % stage.log_every == 0
+            if hosts.several() and not logging and step % AGREE_EVERY:
+                continue
+            signal, due = hosts.highest(preemption.received(), time.monotonic() - saved >= stage.checkpoint_seconds)
+            saving = bool(validating or signal or due)
+            if not (saving or logging):
                 continue
             figures = window.figures()
             if not math.isfinite(figures["loss"]) or (saving and not _is_finite(state)):
                 raise _diverged(stage.name, step, checkpoints.latest)
             progress.note(f"loss {figures['loss']:.3f}, {figures['images_per_second']:,.0f} images/s")
             if validating:
-                figures["val_accuracy"] = accuracy = stage.validate(state.variables, step)
+                with preemption.held():
+                    figures["val_accuracy"] = accuracy = stage.validate(state.variables, step)
                 say(f"{stage.name}: step {step:,}, loss {figures['loss']:.3f}, validation {accuracy:.2f}%")
-            log.write(step, figures | {"seconds": round(time.monotonic() - began, 2)})
+            log.write(step, figures | {"seconds": round(time.monotonic() - began, 2)}, saving)
             if saving:
                 checkpoints.save(step, state, figures.get("val_accuracy"))
+                preemption.stop_if_asked()
                 saved = time.monotonic()
             window = _Window()
     return state

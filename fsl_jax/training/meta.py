@@ -2,29 +2,30 @@
 
 import functools
 from collections.abc import Iterator
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, UInt32
 
 from fsl_jax.backbones.features import Features
+from fsl_jax.buckets import AnyPath
 from fsl_jax.data.augment import Augmentation
 from fsl_jax.data.episodes import Draw, EpisodeShape, sample_episodes
 from fsl_jax.data.feed import Feed
 from fsl_jax.data.prefetch import prefetch
+from fsl_jax.devices import Batch
 from fsl_jax.evaluation.embedding import embed_table
 from fsl_jax.evaluation.episodic import METHOD, Trial, evaluate, play
 from fsl_jax.network import Network, Variables, initialise
 from fsl_jax.plan import Plan, build, episode_shape, frozen_steps
 from fsl_jax.progress import say
 from fsl_jax.training.batches import episode_draws, pooled_episodes, separate_episodes
-from fsl_jax.training.checkpoints import Checkpoints
-from fsl_jax.training.loop import Phase, checkpoint_folder, run_stage
+from fsl_jax.training.checkpoints import Checkpoints, latest_step
+from fsl_jax.training.loop import Phase, Stage, checkpoint_folder
 from fsl_jax.training.optimisers import Optimiser
 from fsl_jax.training.stages import first_state, make_stage
-from fsl_jax.training.steps import Update, View, frozen_step, joint_step
+from fsl_jax.training.steps import State, Update, View, frozen_step, joint_step
 
 STAGE = "train"
 
@@ -32,11 +33,11 @@ STAGE = "train"
 def fresh_variables(plan: Plan) -> Variables:
     """The network's weights before any training."""
     run = plan.devices.jit(_initialise, plan.network, episode_shape(plan.config))
-    return plan.devices.replicate(run(jax.random.key(plan.seed("weights"))))
+    return run(np.uint32(plan.seed("weights")))
 
 
-def meta_train(plan: Plan, variables: Variables, feed: Feed, workdir: Path) -> None:
-    """Trains on episodes, starting from `variables`, and leaves the checkpoints in the workdir."""
+def meta_training(plan: Plan, variables: Variables, feed: Feed) -> tuple[Stage, State]:
+    """The stage that trains on episodes, and its first state, which holds `variables`."""
     network, devices = plan.network, plan.devices
     frozen, joint = updates = _updates(plan)
     phases = [_frozen_phase(plan, frozen, variables), _joint_phase(plan, joint, feed)]
@@ -48,16 +49,15 @@ def meta_train(plan: Plan, variables: Variables, feed: Feed, workdir: Path) -> N
             return float(play(network, trained, cached(), trial, devices)[METHOD].mean())
         return float(evaluate(network, trained, trial, devices)[METHOD].mean())
 
-    run_stage(make_stage(plan, STAGE, phases, validate), first_state(plan, STAGE, variables, updates), workdir)
+    return make_stage(plan, STAGE, phases, validate), first_state(plan, STAGE, variables, updates)
 
 
-def steps_done(workdir: Path) -> int | None:
+def steps_done(workdir: AnyPath) -> int | None:
     """The step of the latest checkpoint, if there is one. Writes nothing."""
-    folders = checkpoint_folder(workdir, STAGE).glob("*")
-    return max((int(folder.name) for folder in folders if folder.name.isdigit()), default=None)
+    return latest_step(checkpoint_folder(workdir, STAGE))
 
 
-def best_variables(plan: Plan, workdir: Path) -> tuple[Variables, int]:
+def best_variables(plan: Plan, workdir: AnyPath) -> tuple[Variables, int]:
     """The weights that did best on the validation classes, and their step."""
     with Checkpoints(checkpoint_folder(workdir, STAGE)) as checkpoints:
         if checkpoints.latest < plan.config.train.steps:
@@ -100,7 +100,7 @@ def _joint_phase(plan: Plan, update: Update, feed: Feed) -> Phase:
     settings, network, devices = plan.config.train, plan.network, plan.devices
     source = (plan.dataset.splits["train"].sizes, episode_shape(plan.config), settings.episodes, plan.seed("episodes"))
 
-    def batches(steps: range) -> Iterator[tuple[Array, Draw]]:
+    def batches(steps: range) -> Iterator[tuple[Array | Batch, Draw]]:
         pool = _pool_classes(plan)
         drawn = pooled_episodes(*source, steps, pool) if pool else separate_episodes(*source, steps)
         return prefetch(lambda batch: (feed(batch[0]), devices.shard(batch[1])), drawn)
@@ -110,6 +110,7 @@ def _joint_phase(plan: Plan, update: Update, feed: Feed) -> Phase:
     return Phase(range(frozen_steps(plan.config), settings.steps), step, batches, joint_images(plan))
 
 
-def _initialise(network: Network, shape: EpisodeShape, key: PRNGKeyArray) -> Variables:
+def _initialise(network: Network, shape: EpisodeShape, seed: UInt32[Array, ""]) -> Variables:
     draws = sample_episodes(np.full(shape.ways, shape.per_class), shape, 0, np.arange(1))
-    return initialise(network, key, jnp.zeros((shape.images, network.image_size, network.image_size, 3)), draws)
+    images = jnp.zeros((shape.images, network.image_size, network.image_size, 3))
+    return initialise(network, jax.random.key(seed), images, draws)

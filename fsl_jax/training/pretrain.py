@@ -1,38 +1,39 @@
 """The first stage: the backbone learns to classify all training classes."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+import numpy as np
+from jaxtyping import Array, UInt32
 
 from fsl_jax.data.augment import Augmentation
 from fsl_jax.data.feed import Feed
 from fsl_jax.data.prefetch import prefetch
+from fsl_jax.devices import Batch
 from fsl_jax.evaluation.episodic import evaluate
-from fsl_jax.network import Variables, only_backbone, with_backbone
+from fsl_jax.network import Variables, with_backbone
 from fsl_jax.plan import Plan, build
 from fsl_jax.training.batches import shuffled_batches
-from fsl_jax.training.loop import Phase, run_stage
+from fsl_jax.training.loop import Phase, Stage
 from fsl_jax.training.optimisers import Optimiser
 from fsl_jax.training.stages import first_state, make_stage
 from fsl_jax.training.standardise import standardise
-from fsl_jax.training.steps import Classifier, Update, View, pretrain_step
+from fsl_jax.training.steps import Classifier, State, Update, View, pretrain_step
 
 STAGE = "pretrain"
 # Validation here needs no method: this control predicts the method's accuracy best.
 CRITERION = "nearest_mean_layernorm"
 
 
-def pretrain(plan: Plan, fresh: Variables, feed: Feed, workdir: Path) -> Variables:
-    """Trains the backbone of the network's `fresh` weights, and returns it at its best."""
+def pretraining(plan: Plan, fresh: Variables, feed: Feed) -> tuple[Stage, State]:
+    """The stage that trains the backbone of the network's `fresh` weights, and its first state."""
     settings, network, devices = plan.config.pretrain, plan.network, plan.devices
     split = plan.dataset.splits["train"]
     classifier, labels = Classifier(network.backbone, len(split.sizes)), split.labels
     update = Update(STAGE, build(Optimiser, settings))
 
-    def batches(steps: range) -> Iterator[tuple[Array, Array]]:
+    def batches(steps: range) -> Iterator[tuple[Array | Batch, Array]]:
         order = shuffled_batches(len(split), settings.batch_size, plan.seed("batches"), steps)
         return prefetch(lambda positions: (feed(positions), devices.shard(labels[positions])), order)
 
@@ -48,10 +49,10 @@ def pretrain(plan: Plan, fresh: Variables, feed: Feed, workdir: Path) -> Variabl
 
     small = round(settings.steps * settings.small_fraction)
     phases = [phase(range(small), settings.small_size), phase(range(small, settings.steps), network.image_size)]
-    variables = devices.jit(_initialise, classifier, network.image_size)(jax.random.key(plan.seed("head")))
-    state = first_state(plan, STAGE, devices.replicate(with_backbone(variables, fresh)), (update,))
-    return only_backbone(run_stage(make_stage(plan, STAGE, phases, validate), state, workdir))
+    variables = devices.jit(_initialise, classifier, network.image_size)(np.uint32(plan.seed("head")))
+    state = first_state(plan, STAGE, with_backbone(variables, fresh), (update,))
+    return make_stage(plan, STAGE, phases, validate), state
 
 
-def _initialise(classifier: Classifier, size: int, key: PRNGKeyArray) -> Variables:
-    return dict(classifier.init(key, jnp.zeros((1, size, size, 3))))
+def _initialise(classifier: Classifier, size: int, seed: UInt32[Array, ""]) -> Variables:
+    return dict(classifier.init(jax.random.key(seed), jnp.zeros((1, size, size, 3))))

@@ -140,12 +140,16 @@ def test_wrong_split_files_are_refused(text, message, tmp_path):
         load(tmp_path)
 
 
-def test_a_store_on_the_devices_feeds_what_a_stream_does(photos):
-    split, positions = load(photos).splits["train"], np.array([5, 0, 33, 5, 7, 8, 9, 1])
-    for placement in ("device", "stream"):
-        images = open_feed(split, Devices.local(), placement)(positions)
-        assert images.addressable_shards[0].data.shape == (2, 16, 16, 3)
-        assert (images == split.images(positions)).all()
+@pytest.mark.parametrize("count", [8, 7, 1])
+@pytest.mark.parametrize("placement", ["device", "stream"])
+def test_a_step_gets_the_same_images_from_the_devices_and_from_a_stream(placement, count, photos):
+    split, positions, devices = (
+        load(photos).splits["train"],
+        np.array([5, 0, 33, 5, 7, 8, 9, 1][:count]),
+        Devices.local(),
+    )
+    images = devices.jit(lambda images: images)(open_feed(split, devices, placement)(positions))
+    np.testing.assert_array_equal(images, split.images(positions))
 
 
 def test_the_demo_has_distinct_classes_and_images():

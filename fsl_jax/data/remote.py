@@ -1,0 +1,85 @@
+"""Data in a bucket. Its listing says whether the cache is current; only if not are the files copied."""
+
+import contextlib
+import functools
+import hashlib
+import posixpath
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import fsspec
+from filelock import FileLock
+
+from fsl_jax.buckets import PREFIX
+from fsl_jax.data.prefetch import prefetch
+from fsl_jax.data.sources import label_csv
+from fsl_jax.data.tables import read_table
+from fsl_jax.data.trees import Entry, Tree, is_hidden
+from fsl_jax.errors import UserError
+from fsl_jax.files import cache_folder
+from fsl_jax.progress import Progress
+
+# A request takes far longer than a small file's bytes do.
+REQUESTS = 32
+
+
+def entries(path: str, encoding: str) -> list[Entry]:
+    """The visible files at or under `path`, and those that a csv there lists. Names start with their bucket's."""
+    bucket, name = _bucket(), path.removeprefix(PREFIX).rstrip("/")
+    if not bucket.isfile(name):
+        found = bucket.find(name, detail=True).values()
+        # A name that ends in a slash only marks a folder. Hiding `..` also keeps copies in their folder.
+        visible = (x for x in found if not any(map(is_hidden, x["name"].removeprefix(name).split("/"))))
+        return sorted(_entry(x) for x in visible if not x["name"].endswith("/"))
+    own = _entry(bucket.info(name))
+    return [own, *_listed(own, encoding)] if name.lower().endswith(label_csv.SUFFIXES) else [own]
+
+
+@contextlib.contextmanager
+def copied(path: str, files: list[Entry]) -> Iterator[Path]:
+    """Where `path` is in a passing copy of the files. Errors name the bucket, where they are to be mended."""
+    folder, bucket = cache_folder() / "copies" / hashlib.sha256(path.encode()).hexdigest()[:16], _bucket()
+
+    def copy(file: Entry) -> None:
+        (folder / file[0]).parent.mkdir(parents=True, exist_ok=True)
+        bucket.get_file(file[0], str(folder / file[0]))
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        shutil.rmtree(folder, ignore_errors=True)
+        try:
+            with Progress(f"Copying {path}", len(files), "file") as progress:
+                for _ in prefetch(copy, files, REQUESTS, REQUESTS):
+                    progress.advance()
+            yield folder / path.removeprefix(PREFIX)
+        except UserError as error:
+            raise UserError(str(error).replace(f"{folder}/", PREFIX)) from error
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _listed(csv: Entry, encoding: str) -> list[Entry]:
+    bucket, (folder, name) = _bucket(), posixpath.split(csv[0])
+
+    @functools.cache
+    def files_in(folder: str) -> dict[str, Entry]:
+        return {key: _entry(about) for key, about in bucket.find(folder, maxdepth=1, detail=True).items()}
+
+    def find(cell: str) -> Entry | None:
+        whole = posixpath.normpath(posixpath.join(folder, cell))
+        in_same_bucket = whole.startswith(folder.partition("/")[0] + "/")
+        return files_in(posixpath.dirname(whole)).get(whole) if in_same_bucket else None
+
+    tree = Tree(Path(folder), {name: csv[1]}, lambda _: bucket.open(csv[0]), encoding)
+    return list(filter(None, map(find, read_table(tree, name, lambda cell: find(cell) is not None))))
+
+
+def _entry(about: dict[str, Any]) -> Entry:
+    return about["name"], about["size"], int(about["generation"])
+
+
+def _bucket() -> fsspec.AbstractFileSystem:
+    # A remembered listing would hide changes from a notebook's second run.
+    return fsspec.filesystem("gs", use_listings_cache=False)

@@ -1,0 +1,110 @@
+"""Several processes as one run. All run the same code, and one, the leader, has the workdir to itself.
+
+`on_leader`, `on_each`, `highest` and `check_same` wait for every process, so all must call them in
+the same order. With one process they cost nothing.
+"""
+
+import contextvars
+import functools
+import pickle
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from fsl_jax.errors import UserError, some
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+LOOPBACK = ("localhost:", "127.", "[::1]:")
+_leading = contextvars.ContextVar("leading", default=False)
+
+
+def join(coordinator: str | None = None, processes: int | None = None, process: int | None = None) -> None:
+    """Connects to the other processes. With no arguments, JAX finds them on a TPU pod, Slurm or MPI."""
+    # That service would take SIGTERM from `preemption`, which also covers Ctrl-C and evaluation.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process,
+            cluster_detection_method="deactivate" if coordinator else None,
+            # By default it listens on every interface.
+            coordinator_bind_address=coordinator if coordinator and coordinator.startswith(LOOPBACK) else None,
+        )
+    except ValueError as error:
+        raise UserError(
+            f"The other processes cannot be found: {error}\n"
+            "Outside a TPU pod, Slurm or MPI, give --coordinator=HOST:PORT, --processes=N and --process=0 to N − 1."
+        ) from error
+
+
+def several() -> bool:
+    return jax.distributed.is_initialized() and jax.process_count() > 1
+
+
+def is_leader() -> bool:
+    return not several() or jax.process_index() == 0
+
+
+def on_leader(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Runs `function` on the leader alone. Every process gets its result, or fails with it."""
+
+    @functools.wraps(function)
+    def shared(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if not several() or _leading.get():
+            return function(*args, **kwargs)
+
+        def lead() -> Result:
+            _leading.set(True)
+            return function(*args, **kwargs)
+
+        return _broadcast(on_each(lambda: contextvars.copy_context().run(lead) if is_leader() else None), 0)
+
+    return shared
+
+
+def on_each(function: Callable[[], Result]) -> Result:
+    """Runs `function` on every process. If it fails on one it fails on all, so that none waits for ever."""
+    if not several():
+        return function()
+    try:
+        result = function()
+    except Exception as error:
+        _broadcast(str(error), *highest(jax.process_index()))
+        raise
+    (failed,) = highest(-1)
+    if failed >= 0:
+        raise UserError(f"On process {failed}: {_broadcast(None, failed)}")
+    return result
+
+
+def highest(*values: int) -> list[int]:
+    """The highest of each value on any process."""
+    if not several():
+        return list(values)
+    return multihost_utils.process_allgather(np.array(values, np.int32)).max(axis=0).tolist()
+
+
+def check_same(settings: dict[str, Any]) -> None:
+    """Refuses processes that would each run their own experiment, and add up the gradients."""
+    leaders = on_leader(lambda: settings)()
+
+    def check() -> None:
+        if different := [name for name in settings if settings[name] != leaders.get(name)]:
+            raise UserError(f"The processes differ in {some(different)}.\nGive each the same command, code and data.")
+
+    on_each(check)
+
+
+def _broadcast(value: Any, source: int) -> Any:
+    own, mine = np.frombuffer(pickle.dumps(value), np.uint8), jax.process_index() == source
+    (length,) = highest(len(own) if mine else 0)
+    # Each size is compiled for, so there are few. Unpickling ignores what follows the value.
+    padded = np.zeros(max(1 << length.bit_length(), 4096), np.uint8)
+    padded[: len(own)] = own if mine else 0
+    return pickle.loads(multihost_utils.broadcast_one_to_all(padded, is_source=mine).tobytes())
