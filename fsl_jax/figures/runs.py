@@ -1,0 +1,134 @@
+"""The figures of a run. They show the evaluation's first episodes, so none is picked for its looks."""
+
+import jax
+import numpy as np
+from jaxtyping import Float
+from matplotlib.figure import Figure
+
+from fsl_jax.buckets import AnyPath, as_path
+from fsl_jax.data.augment import centre_crop
+from fsl_jax.data.dataset import SPLIT_TITLES
+from fsl_jax.data.episodes import Draw
+from fsl_jax.devices import Devices
+from fsl_jax.errors import UserError
+from fsl_jax.figures.adaptation import draw_adaptation
+from fsl_jax.figures.curves import draw_curves
+from fsl_jax.figures.episode import draw_episode
+from fsl_jax.figures.page import render
+from fsl_jax.figures.playing import affordable_episodes, first_draws, last_edges, play_each
+from fsl_jax.figures.similarity import draw_similarity
+from fsl_jax.files import write_atomically
+from fsl_jax.loading import load
+from fsl_jax.methods.base import Episode, Method, Prediction
+from fsl_jax.methods.hgnn import HGNN
+from fsl_jax.methods.relations import ATRM
+from fsl_jax.network import Variables
+from fsl_jax.plan import Plan, frozen_steps
+from fsl_jax.training.metrics import read_metrics
+
+FOLDER = "figures"
+FORMATS = ("png", "pdf")
+
+
+def draw_all(plan: Plan, variables: Variables, workdir: str | AnyPath) -> dict[str, Figure]:
+    """`episode`; `curves` if there are metrics; `adaptation` and `similarity` if the method's extras allow."""
+    split, draws = plan.final_trial.split, first_draws(plan, 1)
+    episode, prediction = next(play_each(plan, variables, draws))
+    draw = jax.tree.map(lambda x: x[0], draws)
+    classes = [split.class_names[i] for i in _classes(plan, draws)[0]]
+    model = f"{_name(plan)} on {plan.dataset.title}"
+    caption = f"{model}: the first {_episode(plan)} (seed {plan.final_trial.seed})."
+
+    figures = {"episode": _draw_episode(plan, draw, prediction, classes, caption)}
+    if rows := read_metrics(as_path(workdir)):
+        figures["curves"] = draw_curves(rows, frozen_steps(plan.config), f"{model}.")
+    if adaptation := _draw_adaptation(plan, draw, episode, prediction, classes, caption):
+        figures["adaptation"] = adaptation
+    if last_edges(episode, prediction) is not None:
+        figures["similarity"] = _draw_similarity({_name(plan): (plan, variables)})
+    return figures
+
+
+def save_all(plan: Plan, variables: Variables, workdir: str | AnyPath) -> None:
+    """Writes each of `draw_all`'s figures to `workdir/figures/`, as PNG and as PDF."""
+    figures, folder = draw_all(plan, variables, workdir), as_path(workdir) / FOLDER
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, figure in figures.items():
+        for kind in FORMATS:
+            write_atomically(folder / f"{name}.{kind}", render(figure, kind))
+
+
+def of_run(workdir: str | AnyPath, method: Method | None = None) -> dict[str, Figure]:
+    """`draw_all` for a trained workdir, whose data must be at hand. Pass the `method` if it was your own."""
+    return draw_all(*_open(workdir, method), workdir)
+
+
+def compare_similarity(*workdirs: str | AnyPath) -> Figure:
+    """The similarity figures of runs with the same evaluation episodes, such as EGNN without and with ATRM."""
+    runs = [_open(workdir, None) for workdir in workdirs]
+    if len({(plan.dataset.fingerprint, plan.final_trial.name) for plan, _ in runs}) != 1:
+        raise UserError("These runs do not share their episodes.\nGive runs with the same data and the same eval.*.")
+    names = [_name(plan) for plan, _ in runs]
+    return _draw_similarity(
+        dict(zip(names if len(set(names)) == len(names) else map(str, workdirs), runs, strict=True))
+    )
+
+
+def _open(workdir: str | AnyPath, method: Method | None) -> tuple[Plan, Variables]:
+    model = load(workdir, method=method)
+    return Plan.prepare(model.config, Devices.local(1), method=method), model.variables
+
+
+def _draw_episode(plan: Plan, draw: Draw, prediction: Prediction, classes: list[str], caption: str) -> Figure:
+    images, size = plan.final_trial.split.images, plan.network.image_size
+    support, query = (np.asarray(centre_crop(images(at), size)) for at in (draw.support, draw.query))  # type: ignore[arg-type]
+    names, true_names = ([classes[i] if i >= 0 else None for i in x] for x in (draw.labels, draw.query_labels))
+    return draw_episode(support, names, query, np.exp(prediction.log_probs), classes, true_names, caption)
+
+
+def _draw_adaptation(
+    plan: Plan, draw: Draw, episode: Episode, prediction: Prediction, classes: list[str], caption: str
+) -> Figure | None:
+    def extra(name: str, rows: int) -> Float[np.ndarray, "rows dim"] | None:
+        value = np.asarray(prediction.extras.get(name, ()))
+        return value if value.shape == (rows, episode.support.shape[1]) else None
+
+    prototypes = extra("prototypes", episode.ways)
+    support, query = extra("support", len(episode.support)), extra("query", len(episode.query))
+    adapted = None if support is None or query is None else (support, query)
+    if prototypes is None and adapted is None:
+        return None
+    graphs = ("PGNN", "IGNN") if isinstance(plan.network.method, HGNN) else (_name(plan), _name(plan))
+    features = (episode.support, draw.labels, episode.query, draw.query_labels)
+    return draw_adaptation(*features, classes, prototypes, adapted, graphs, caption)
+
+
+def _draw_similarity(runs: dict[str, tuple[Plan, Variables]]) -> Figure:
+    plans = [plan for plan, _ in runs.values()]
+    plan, draws = plans[0], first_draws(plans[0], min(map(affordable_episodes, plans)))
+    scores = {name: [last_edges(*played) for played in play_each(*run, draws)] for name, run in runs.items()}
+    if without := [name for name, each in scores.items() if each[0] is None]:
+        raise UserError(f"{without[0]} has no edges between queries and supports.\nCompare runs of EGNN or DPGN.")
+    # The true class of every support, labelled or not.
+    labels = (plan.final_trial.split.labels[draws.support][..., None] == _classes(plan, draws)[:, None]).argmax(-1)
+    caption = f"The last layer's edges on {plan.dataset.title}, in the first {_episode(plan)}s."
+    if hidden := plan.final_trial.shape.unlabelled:
+        caption += f" Each class's last {f'{hidden} supports have' if hidden > 1 else 'support has'} no label."
+    return draw_similarity(scores, labels, draws.query_labels, caption)
+
+
+def _classes(plan: Plan, draws: Draw) -> np.ndarray:
+    """The split's class behind each label of each episode."""
+    first = (draws.labels[..., None] == np.arange(draws.ways)).argmax(axis=1)
+    return plan.final_trial.split.labels[np.take_along_axis(draws.support, first, axis=1)]
+
+
+def _name(plan: Plan) -> str:
+    method = plan.network.method
+    atrm = any(isinstance(relation, ATRM) for relation in getattr(method, "relations", ()))
+    return type(method).__name__ + " + ATRM" * atrm + " (transductive)" * method.transductive
+
+
+def _episode(plan: Plan) -> str:
+    trial = plan.final_trial
+    return f"{trial.shape} {SPLIT_TITLES[trial.split.name]} episode"

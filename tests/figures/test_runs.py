@@ -1,0 +1,101 @@
+"""The figures of a run, on untrained weights."""
+
+import json
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+from PIL import Image
+
+from fsl_jax import UserError, figures
+from fsl_jax.devices import Devices
+from fsl_jax.evaluation.episodic import METHOD, evaluate
+from fsl_jax.figures import playing, runs
+from fsl_jax.methods import Method, Prediction
+from fsl_jax.methods.prototypes import class_means, distance_logits
+from fsl_jax.plan import Plan
+from fsl_jax.training import meta
+from tests.helpers import random_episode, tiny_config
+
+
+class Mine(Method):
+    def __call__(self, episode, train=False):
+        means = class_means(episode.support, episode.labels, episode.ways)
+        return Prediction(nn.log_softmax(distance_logits(episode.query, means)))
+
+
+class Oracle(Method):
+    """On features that name their class, its edges are 1 within a class and 0 elsewhere."""
+
+    transductive = True
+
+    def __call__(self, episode, train=False):
+        nodes = jax.numpy.concatenate([episode.support, episode.query])
+        edges = (nodes[:, None] == nodes).all(axis=-1).astype(float)
+        return Prediction(Mine(parent=None)(episode).log_probs, {"point_edges": edges[None, None]})
+
+
+def untrained(photos, method=None, **overrides):
+    """A plan, and weights that NumPy draws, since compiling their initialiser takes seconds."""
+    plan = Plan.prepare(tiny_config(str(photos), **overrides), Devices.local(1), method=method)
+    random = np.random.default_rng(0)
+
+    def draw(path, x):
+        name = path[-1].key
+        return np.float32(random.normal(size=x.shape) * 0.1 * (name == "kernel") + (name in ("scale", "var", "spread")))
+
+    return plan, jax.tree.map_with_path(draw, meta.shapes(plan.config, plan.network))
+
+
+def test_hgnn_figures_are_saved(photos, tmp_path):
+    (tmp_path / "metrics.jsonl").write_text(json.dumps({"stage": "train", "step": 1, "loss": 1.0}) + "\n")
+    figures.save_all(*untrained(photos), tmp_path)
+    wanted = {f"{name}.{kind}" for name in ("episode", "curves", "adaptation") for kind in ("png", "pdf")}
+    assert {path.name for path in (tmp_path / "figures").iterdir()} == wanted
+    with Image.open(tmp_path / "figures" / "adaptation.png") as image:
+        assert image.width == 1380
+
+
+def test_a_method_without_extras_shows_the_evaluations_first_episode(photos, tmp_path, monkeypatch):
+    plan, variables = untrained(photos, Mine(), eval__episodes=2)
+    monkeypatch.setattr(runs, "load", lambda *_, **__: SimpleNamespace(config=plan.config, variables=variables))
+    drawn = figures.of_run(tmp_path, Mine())
+    assert list(drawn) == ["episode"]
+    accuracy = evaluate(plan.network, variables, plan.final_trial, plan.devices)[METHOD][0]
+    assert f"{round(accuracy * 9 / 100)} of 9 queries are right" in " ".join(drawn["episode"].get_supxlabel().split())
+
+    split, draws = plan.final_trial.split, next(plan.final_trial.draws(2))
+    names = [split.class_names[i] for i in split.labels[draws.support[0]]]
+    written = [text.get_text().split()[0] for text in drawn["episode"].axes[0].texts]
+    assert [word for word in written if word.startswith("class")] == names
+    np.testing.assert_array_equal(drawn["episode"].axes[0].images[0].get_array(), split.images(draws.support[0])[0])
+    with pytest.raises(UserError, match="has no edges"):
+        monkeypatch.setattr(runs, "_open", lambda *_: (plan, variables))
+        figures.compare_similarity(tmp_path)
+
+
+def test_unlabelled_supports_are_sorted_into_their_true_class(photos, tmp_path, monkeypatch):
+    plan, variables = untrained(photos, Oracle(), episode__shots=2, episode__unlabelled=1, eval__protocol="dirichlet")
+    labels = plan.final_trial.split.labels[:, None].astype(np.float32)
+    monkeypatch.setattr(playing, "embed", lambda *given: SimpleNamespace(last=labels[given[3]], early=None))
+    similarity = figures.draw_all(plan, variables, tmp_path)["similarity"]
+    np.testing.assert_array_equal(similarity.axes[0].images[0].get_array(), np.eye(3).repeat(2, axis=0))
+
+
+@pytest.mark.parametrize("transductive", [True, False])
+def test_the_edges_shown_are_those_that_egnn_votes_with(transductive):
+    episode, _ = random_episode(ways=3, shots=1, queries=4)
+    graphs, nodes = (1, 7) if transductive else (4, 4)
+    edges = np.random.default_rng(0).uniform(size=(3, graphs, 2, nodes, nodes))
+    shown = playing.last_edges(episode, Prediction(None, {"edges": edges}))
+    np.testing.assert_array_equal(shown, edges[-1, 0, 0, 3:, :3] if transductive else edges[-1, :, 0, 3, :3])
+    assert playing.last_edges(episode, Prediction(None, {"edges": edges[0, 0, 0]})) is None
+
+
+def test_importing_the_package_loads_no_plotting():
+    code = "import sys, fsl_jax.figures; sys.exit(bool({'matplotlib.figure', 'sklearn'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", code], check=True)
