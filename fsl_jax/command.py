@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -47,6 +48,9 @@ def plain_exits(when_stopped: str) -> Iterator[None]:
     """A mistake exits with 1 and a signal with 128 + its number, as shells and schedulers expect."""
     try:
         yield
+    except BrokenPipeError:  # As under `| head`. Python would complain again while it closes standard output.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt as stop:

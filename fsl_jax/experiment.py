@@ -20,8 +20,9 @@ from fsl_jax.evaluation.embedding import embed_table
 from fsl_jax.evaluation.episodic import play
 from fsl_jax.evaluation.summary import summarise
 from fsl_jax.files import write_json
+from fsl_jax.methods import Method
 from fsl_jax.network import Variables, count_parameters, only_backbone, with_backbone
-from fsl_jax.plan import Plan
+from fsl_jax.plan import Plan, describe_method
 from fsl_jax.progress import say
 from fsl_jax.training import backbone_file, meta
 from fsl_jax.training.backbone_file import Pretrained, load_backbone
@@ -36,11 +37,14 @@ MODES = ("train", "eval")
 RESULTS_VERSION = 1
 
 
-def run(config: ConfigDict, workdir: str | AnyPath, mode: str = "train") -> dict[str, Any]:
+def run(
+    config: ConfigDict, workdir: str | AnyPath, mode: str = "train", method: Method | None = None
+) -> dict[str, Any]:
     """Runs or resumes an experiment, and returns what it writes to `results.json`.
 
     Args:
         mode: `eval` only evaluates the workdir's best checkpoint.
+        method: one of your own, in place of `config.method`. The config's training recipe stays.
 
     Raises:
         UserError: for bad input, before the workdir is touched; or for a non-finite loss.
@@ -56,21 +60,22 @@ def run(config: ConfigDict, workdir: str | AnyPath, mode: str = "train") -> dict
         raise UserError(f"{workdir} holds no trained model to evaluate.\nTrain one there first, without --mode=eval.")
 
     start = time.monotonic()
-    plan = hosts.on_each(lambda: Plan.prepare(config, devices))
+    plan = hosts.on_each(lambda: Plan.prepare(config, devices, method=method))
     hosts.check_same({"the data's fingerprint": plan.dataset.fingerprint})
     data_seconds = round(time.monotonic() - start, 2)
     fresh = meta.fresh_variables(plan)
-    hashes, given = {"data_fingerprint": plan.dataset.fingerprint}, None
+    hashes, given = {"data_fingerprint": plan.dataset.fingerprint, "custom_method": describe_method(method)}, None
+    name = type(method).__name__ if method else config.method.name
     if mode == "train":
         given = load_backbone(config.backbone.init, fresh, plan.dataset) if config.backbone.init else None
         hashes["init_digest"] = given.digest if given else ""
 
     with claim_workdir(workdir, config, hashes), preemption.deferring():
-        model = f"{config.method.name} on {config.backbone.name}, {count_parameters(fresh):,} parameters"
+        model = f"{name} on {config.backbone.name}, {count_parameters(fresh):,} parameters"
         say(f"{model}, on {plan.devices}, in {workdir}")
         if mode == "train" and meta.steps_done(workdir) != config.train.steps:
             _train(plan, fresh, given, workdir)
-        return _report(plan, workdir, data_seconds)
+        return _report(plan, workdir, name, data_seconds)
 
 
 def _train(plan: Plan, fresh: Variables, given: Pretrained | None, workdir: AnyPath) -> None:
@@ -94,9 +99,10 @@ def _train(plan: Plan, fresh: Variables, given: Pretrained | None, workdir: AnyP
     run_stage(*meta.meta_training(plan, variables, feed), workdir)
 
 
-def _report(plan: Plan, workdir: AnyPath, data_seconds: float) -> dict[str, Any]:
+def _report(plan: Plan, workdir: AnyPath, method: str, data_seconds: float) -> dict[str, Any]:
     config, start = plan.config, time.monotonic()
-    variables, step = meta.best_variables(plan, workdir)
+    best, step = meta.best_variables(config, plan.network, workdir)
+    variables = plan.devices.replicate(best)
     final, protocols = plan.final_trial, plan.protocol_trials()
     trials = {trial.name: trial for trial in (final, *protocols.values())}
     needed = np.unique(np.concatenate([trial.positions() for trial in trials.values()]))
@@ -107,8 +113,8 @@ def _report(plan: Plan, workdir: AnyPath, data_seconds: float) -> dict[str, Any]
     seconds = {"data": data_seconds, "pretrain": 0.0, "train": 0.0} | stage_seconds(workdir)
     libraries = {name: metadata.version(name) for name in ("jax", "flax", "optax")}
     about = {
-        "method": config.method.name,
-        "atrm": config.method.atrm,
+        "method": method,
+        "atrm": config.method.atrm and method == config.method.name,
         "transductive": plan.network.method.transductive,
         "backbone": config.backbone.name,
         "data": config.data.name,

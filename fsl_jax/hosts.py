@@ -19,6 +19,7 @@ from fsl_jax.errors import UserError, some
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+NAMING = "--coordinator=HOST:PORT, --processes=N and --process=0 to N − 1"
 LOOPBACK = ("localhost:", "127.", "[::1]:")
 _leading = contextvars.ContextVar("leading", default=False)
 
@@ -38,13 +39,13 @@ def join(coordinator: str | None = None, processes: int | None = None, process: 
         )
     except ValueError as error:
         raise UserError(
-            f"The other processes cannot be found: {error}\n"
-            "Outside a TPU pod, Slurm or MPI, give --coordinator=HOST:PORT, --processes=N and --process=0 to N − 1."
+            f"The other processes cannot be found: {error}\nOutside a TPU pod, Slurm or MPI, give {NAMING}."
         ) from error
 
 
 def several() -> bool:
-    return jax.distributed.is_initialized() and jax.process_count() > 1
+    """Whether other processes take part here. Inside `on_leader` none does."""
+    return jax.distributed.is_initialized() and jax.process_count() > 1 and not _leading.get()
 
 
 def is_leader() -> bool:
@@ -56,7 +57,7 @@ def on_leader(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 
     @functools.wraps(function)
     def shared(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if not several() or _leading.get():
+        if not several():
             return function(*args, **kwargs)
 
         def lead() -> Result:

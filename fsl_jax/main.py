@@ -37,11 +37,14 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _join(flags: argparse.Namespace) -> None:
-    by_hand = (flags.coordinator, flags.processes, flags.process)
-    if any(flag is not None for flag in by_hand) and (None in by_hand or not re.match(r".+:\d+$", flags.coordinator)):
-        raise UserError("The hosts are not fully named.\nGive --coordinator=HOST:PORT, --processes=N and --process=I.")
-    if flags.distributed or flags.coordinator:
-        hosts.join(*by_hand)
+    named = (flags.coordinator, flags.processes, flags.process)
+    if named == (None, None, None):
+        if flags.distributed:
+            hosts.join()
+    elif None not in named and re.fullmatch(r".+:\d+", flags.coordinator) and 0 <= flags.process < flags.processes:
+        hosts.join(*named)
+    else:
+        raise UserError(f"The hosts are not fully named.\nGive {hosts.NAMING}.")
 
 
 def _default_workdir(spec: str) -> Path:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
 
@@ -62,11 +63,23 @@ def build_method(config: ConfigDict) -> Method:
     return build(METHODS[settings.name], settings, relations=relations, difference=difference)
 
 
-def build_network(config: ConfigDict, devices: Devices) -> Network:
+def describe_method(method: Method | None) -> str | None:
+    """A user's own method by its class and settings, as workdirs and saved models record it."""
+    if method is None:
+        return None
+    names = [field.name for field in dataclasses.fields(method) if field.name not in ("name", "parent", "axis_name")]
+    settings = ", ".join(f"{name}={getattr(method, name)!r}" for name in names)
+    # A function's address is another in each process.
+    return f"{type(method).__name__}({re.sub(' at 0x[0-9a-fA-F]+', '', settings)})"
+
+
+def build_network(config: ConfigDict, devices: Devices, method: Method | None = None) -> Network:
+    if not isinstance(method, Method | None):
+        raise UserError(f"method is {method!r}.\nGive an instance of a subclass of fsl_jax.methods.Method.")
     dtype = config.backbone.dtype
     dtype = ("float32" if devices.on_cpu else "bfloat16") if dtype == "auto" else dtype
     backbone = build(BACKBONES[config.backbone.name], config.backbone, dtype=jnp.dtype(dtype))
-    return join(backbone, build_method(config), config.data.image_size)
+    return join(backbone, method or build_method(config), config.data.image_size)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,14 +92,18 @@ class Plan:
     devices: Devices
 
     @classmethod
-    def prepare(cls, config: ConfigDict, devices: Devices, dataset: Dataset | None = None) -> Self:
+    def prepare(
+        cls, config: ConfigDict, devices: Devices, dataset: Dataset | None = None, method: Method | None = None
+    ) -> Self:
         """Loads the data unless it is given, and refuses episodes that it cannot fill."""
-        data = config.data
+        data, network = config.data, build_network(config, devices, method)
+        for shape in (episode_shape(config), eval_shape(config)):
+            network.method.check(sizes(shape), trained=sizes(episode_shape(config)))
         reading = {field: data[field] for field in ("crop_to_box", "skip_unreadable", "encoding")}
         size = data.store_size or data.image_size
         dataset = dataset or load_dataset(data.name, data.path, size, data.split_seed, **reading)
         say(str(dataset))
-        plan = cls(config, dataset, build_network(config, devices), devices)
+        plan = cls(config, dataset, network, devices)
         for split in ("train", "val"):
             dataset.splits[split].check(episode_shape(config), "episode")
         plan.final_trial.split.check(plan.final_trial.shape, "eval")

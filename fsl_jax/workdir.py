@@ -28,10 +28,12 @@ FREE = (
     "backbone.init",
 )
 HASHES = {"data_fingerprint": "the data's fingerprint", "init_digest": "the hash of backbone.init"}
+HASHES |= {"custom_method": "the method passed in"}
+NOT_FIELDS = ("format_version", *HASHES)
 
 
 @on_leader
-def check_workdir(workdir: AnyPath, config: ConfigDict, hashes: dict[str, str] | None = None) -> None:
+def check_workdir(workdir: AnyPath, config: ConfigDict, hashes: dict[str, Any] | None = None) -> None:
     """Refuses a folder that is neither empty nor this experiment's. Writes nothing."""
     if in_bucket(workdir):
         check_bucket(workdir)
@@ -40,7 +42,7 @@ def check_workdir(workdir: AnyPath, config: ConfigDict, hashes: dict[str, str] |
             raise _not_a_workdir(workdir)
         return
     # A field that is newer than the workdir had its default.
-    stored = _as_json(default_config()) | flatten(_read(workdir))
+    stored = _as_json(default_config()) | read_settings(workdir)
     if stored["data.path"] and not config.data.path:
         # An empty path would start a download, most likely of another copy.
         raise UserError(f"{workdir} was run with data.path={stored['data.path']}.\nPass --config.data.path again.")
@@ -58,7 +60,7 @@ def check_workdir(workdir: AnyPath, config: ConfigDict, hashes: dict[str, str] |
 
 
 @contextlib.contextmanager
-def claim_workdir(workdir: AnyPath, config: ConfigDict, hashes: dict[str, str]) -> Iterator[None]:
+def claim_workdir(workdir: AnyPath, config: ConfigDict, hashes: dict[str, Any]) -> Iterator[None]:
     """Holds the workdir for this run. The system frees it when the process ends, however it ends."""
     with contextlib.ExitStack() as stack:
         _claim(workdir, config, hashes, stack)
@@ -66,7 +68,7 @@ def claim_workdir(workdir: AnyPath, config: ConfigDict, hashes: dict[str, str]) 
 
 
 @on_leader
-def _claim(workdir: AnyPath, config: ConfigDict, hashes: dict[str, str], stack: contextlib.ExitStack) -> None:
+def _claim(workdir: AnyPath, config: ConfigDict, hashes: dict[str, Any], stack: contextlib.ExitStack) -> None:
     check_workdir(workdir, config, hashes)
     # A bucket has no lock that a dead process lets go of.
     if not in_bucket(workdir):
@@ -85,7 +87,8 @@ def _as_json(config: ConfigDict) -> dict[str, Any]:
     return json.loads(json.dumps(flatten(config)))
 
 
-def _read(workdir: AnyPath) -> dict[str, Any]:
+def read_settings(workdir: AnyPath) -> dict[str, Any]:
+    """What `config.json` holds, by dotted names."""
     try:
         stored = json.loads((workdir / CONFIG).read_bytes())
         newer = stored["format_version"] > FORMAT_VERSION
@@ -93,7 +96,7 @@ def _read(workdir: AnyPath) -> dict[str, Any]:
         raise _not_a_workdir(workdir) from error
     if newer:
         raise UserError(f"{workdir} was written by a newer fsl_jax.\nUpgrade fsl_jax to open it.")
-    return stored
+    return flatten(stored)
 
 
 def _is_foreign(entry: AnyPath) -> bool:

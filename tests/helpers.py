@@ -22,6 +22,7 @@ TINY = {
     "validation.episodes": 20,
     "validation.rounds": 2,
     "eval.episodes": 20,
+    "log.figures": False,
 }
 
 

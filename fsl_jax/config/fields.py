@@ -77,7 +77,7 @@ def default_config() -> ConfigDict:
             "protocol": "balanced",
             **{name: placeholder(int) for name in ("ways", "shots", "queries", "unlabelled")},
         },
-        "log": {"every": 100, "checkpoint_seconds": 60.0},
+        "log": {"every": 100, "checkpoint_seconds": 60.0, "figures": True},
     }
     return ConfigDict(fields).lock()
 

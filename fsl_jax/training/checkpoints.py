@@ -1,15 +1,20 @@
 """A stage's latest and best checkpoints."""
 
+import re
 from typing import Self
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 from orbax.checkpoint import checkpoint_managers as policies
 
 from fsl_jax.buckets import AnyPath
+from fsl_jax.errors import UserError
 from fsl_jax.hosts import is_leader, on_leader
 from fsl_jax.training.steps import State
+
+STEP_FOLDER = re.compile(r"(0|[1-9]\d*)(\.orbax-checkpoint-tmp.*)?")
 
 
 class Checkpoints:
@@ -21,8 +26,9 @@ class Checkpoints:
         best: the best step, or the latest while none has been validated. Both are −1 before the first save.
     """
 
-    def __init__(self, folder: AnyPath) -> None:
-        self.latest, self.best = self._open(folder)
+    def __init__(self, folder: AnyPath, saving: bool = True) -> None:
+        """Without `saving` nothing in the folder changes, so a run may be going on there."""
+        self.latest, self.best = self._open(folder, saving)
 
     def __enter__(self) -> Self:
         return self
@@ -43,21 +49,38 @@ class Checkpoints:
         def place(stored: np.ndarray, own: jax.Array) -> jax.Array:
             return jax.make_array_from_callback(own.shape, own.sharding, np.asarray(stored).__getitem__)
 
-        return jax.tree.map(place, self._read(step, like), like)
+        return jax.tree.map(place, self.read(step, like), like)
 
     @on_leader
-    def _open(self, folder: AnyPath) -> tuple[int, int]:
-        own, best = ocp.multihost.process_index(), policies.BestN(get_metric_fn=_accuracy, n=1)
+    def read(self, step: int, like: State) -> State:
+        """The state at `step` as NumPy arrays. Only the shapes of `like` matter."""
+        target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
+        remedy = "If the network's code has changed since, start a new workdir; if not, copy this one again."
+        unfit = UserError(f"{self._manager.directory / str(step)} is damaged, or holds another network.\n{remedy}")
+        try:
+            state = self._manager.restore(step, args=ocp.args.StandardRestore(target))
+        except Exception as error:  # Orbax raises plain exceptions for missing data.
+            raise unfit from error
+        if jax.tree.map(np.shape, state) != jax.tree.map(np.shape, target):
+            raise unfit
+        return state
+
+    @on_leader
+    def _open(self, folder: AnyPath, saving: bool) -> tuple[int, int]:
+        # One without metrics is what a kill left of an old checkpoint while it was being deleted.
+        best = policies.BestN(get_metric_fn=_accuracy, n=1, keep_checkpoints_without_metrics=False)
+        own = ocp.multihost.process_index()
         alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
         options = ocp.CheckpointManagerOptions(
             best_fn=_accuracy,
             preservation_policy=policies.AnyPreservationPolicy([policies.LatestN(1), best]),
             enable_async_checkpointing=False,
-            cleanup_tmp_directories=True,
             multiprocessing_options=alone,
             create=False,  # Orbax will not create it for only some processes.
         )
-        folder.mkdir(parents=True, exist_ok=True)
+        if saving:
+            folder.mkdir(parents=True, exist_ok=True)
+            _remove_unfinished(epath.Path(folder))
         self._manager = ocp.CheckpointManager(folder, options=options)
         return self._steps()
 
@@ -68,11 +91,6 @@ class Checkpoints:
         self._manager.save(step, args=ocp.args.StandardSave(jax.device_get(state)), metrics=metrics, force=True)
         return self._steps()
 
-    @on_leader
-    def _read(self, step: int, like: State) -> State:
-        target = jax.tree.map(lambda x: np.empty(x.shape, x.dtype), like)
-        return self._manager.restore(step, args=ocp.args.StandardRestore(target))
-
     def _steps(self) -> tuple[int, int]:
         return (self._manager.latest_step(), self._manager.best_step()) if self._manager.all_steps() else (-1, -1)
 
@@ -81,6 +99,15 @@ class Checkpoints:
 def latest_step(folder: AnyPath) -> int | None:
     """The step of the latest whole checkpoint, if there is one. Writes nothing."""
     return max(ocp.utils.checkpoint_steps(folder), default=None) if folder.exists() else None
+
+
+def _remove_unfinished(folder: epath.Path) -> None:
+    """Orbax would do this in the background, and trip over a bucket's folder vanishing with its last file."""
+    if folder.exists():
+        whole = set(map(str, ocp.utils.checkpoint_steps(folder)))
+        for entry in list(folder.iterdir()):
+            if STEP_FOLDER.fullmatch(entry.name) and entry.name not in whole:
+                entry.rmtree()
 
 
 def _accuracy(metrics: dict[str, float]) -> float:

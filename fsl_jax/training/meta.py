@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, UInt32
+from ml_collections import ConfigDict
 
 from fsl_jax.backbones.features import Features
 from fsl_jax.buckets import AnyPath
@@ -24,7 +25,7 @@ from fsl_jax.training.batches import episode_draws, pooled_episodes, separate_ep
 from fsl_jax.training.checkpoints import Checkpoints, latest_step
 from fsl_jax.training.loop import Phase, Stage, checkpoint_folder
 from fsl_jax.training.optimisers import Optimiser
-from fsl_jax.training.stages import first_state, make_stage
+from fsl_jax.training.stages import first_state, initial_state, make_stage
 from fsl_jax.training.steps import State, Update, View, frozen_step, joint_step
 
 STAGE = "train"
@@ -39,7 +40,7 @@ def fresh_variables(plan: Plan) -> Variables:
 def meta_training(plan: Plan, variables: Variables, feed: Feed) -> tuple[Stage, State]:
     """The stage that trains on episodes, and its first state, which holds `variables`."""
     network, devices = plan.network, plan.devices
-    frozen, joint = updates = _updates(plan)
+    frozen, joint = updates = _updates(plan.config)
     phases = [_frozen_phase(plan, frozen, variables), _joint_phase(plan, joint, feed)]
     trial = plan.validation_trial(plan.config.train.steps)
     cached = functools.cache(lambda: embed_table(network, variables, trial.split, trial.positions(), devices))
@@ -57,13 +58,18 @@ def steps_done(workdir: AnyPath) -> int | None:
     return latest_step(checkpoint_folder(workdir, STAGE))
 
 
-def best_variables(plan: Plan, workdir: AnyPath) -> tuple[Variables, int]:
-    """The weights that did best on the validation classes, and their step."""
-    with Checkpoints(checkpoint_folder(workdir, STAGE)) as checkpoints:
-        if checkpoints.latest < plan.config.train.steps:
-            say(f"Training has only reached step {checkpoints.latest:,} of {plan.config.train.steps:,}.")
-        like = first_state(plan, STAGE, fresh_variables(plan), _updates(plan))
-        return checkpoints.restore(checkpoints.best, like).variables, checkpoints.best
+def shapes(config: ConfigDict, network: Network) -> Variables:
+    """The shapes of the network's weights, without making any."""
+    return jax.eval_shape(functools.partial(_initialise, network, episode_shape(config)), np.uint32(0))
+
+
+def best_variables(config: ConfigDict, network: Network, workdir: AnyPath) -> tuple[Variables, int]:
+    """The weights that did best on the validation classes, as NumPy arrays, and their step."""
+    like = jax.eval_shape(functools.partial(initial_state, _updates(config)), np.uint32(0), shapes(config, network))
+    with Checkpoints(checkpoint_folder(workdir, STAGE), saving=False) as checkpoints:
+        if checkpoints.latest < config.train.steps:
+            say(f"Training has only reached step {checkpoints.latest:,} of {config.train.steps:,}.")
+        return checkpoints.read(checkpoints.best, like).variables, checkpoints.best
 
 
 def joint_images(plan: Plan) -> int:
@@ -77,8 +83,8 @@ def _pool_classes(plan: Plan) -> int:
     return wanted and min(max(wanted, plan.config.episode.ways), classes)
 
 
-def _updates(plan: Plan) -> tuple[Update, Update]:
-    settings, steps = plan.config.train, frozen_steps(plan.config)
+def _updates(config: ConfigDict) -> tuple[Update, Update]:
+    settings, steps = config.train, frozen_steps(config)
     frozen = Update("frozen", Optimiser(steps, settings.frozen_learning_rate), frozen=("backbone",))
     return frozen, Update("joint", build(Optimiser, settings, steps=settings.steps - steps))
 

@@ -17,10 +17,10 @@ FEWEST_ROWS = 20
 
 def first_state(plan: Plan, stage: str, variables: Variables, updates: tuple[Update, ...]) -> State:
     """A stage's state at step 0, in arrays of its own, which the steps may donate."""
-    return plan.devices.jit(_first_state, updates)(plan.devices.replicate(np.uint32(plan.seed(stage))), variables)
+    return plan.devices.jit(initial_state, updates)(plan.devices.replicate(np.uint32(plan.seed(stage))), variables)
 
 
-def _first_state(updates: tuple[Update, ...], seed: Array, variables: Variables) -> State:
+def initial_state(updates: tuple[Update, ...], seed: Array, variables: Variables) -> State:
     opt_states = {update.name: update.init(variables) for update in updates}
     return State(jnp.zeros((), jnp.int32), seed, jax.tree.map(jnp.copy, variables), opt_states)
 

@@ -1,9 +1,14 @@
 """The loop, around a stand-in step that adds each batch to one weight."""
 
+import shutil
+import signal
+
 import jax.numpy as jnp
 import pytest
+from etils import epath
 
 from fsl_jax import UserError
+from fsl_jax.preemption import Stopped, deferring, stop_if_asked
 from fsl_jax.training.loop import Phase, Stage, checkpoint_folder, run_stage
 from fsl_jax.training.metrics import read_metrics
 from fsl_jax.training.steps import State
@@ -49,3 +54,51 @@ def test_non_finite_weights_are_never_saved(tmp_path):
     with pytest.raises(UserError, match="from step 2"):
         train(tmp_path, lambda step: jnp.inf if step == 3 else 1.0, step=lambda *x: (add(*x)[0], jnp.float32(1)))
     assert kept(tmp_path) == [2]
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_saves_the_step_that_was_reached(number, tmp_path):
+    def amount(step):
+        return signal.raise_signal(number) or 1.0 if step == 5 else 1.0
+
+    before = signal.getsignal(number)
+    with pytest.raises(Stopped, match=number.name), deferring():
+        train(tmp_path, amount)
+    assert kept(tmp_path) == [4, 6]
+    assert signal.getsignal(number) == before
+    assert train(tmp_path) == 10
+
+
+def test_a_signal_during_validation_waits_for_the_save(tmp_path):
+    def accuracy(step):
+        signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM)
+        stop_if_asked()
+        return step
+
+    with pytest.raises(Stopped), deferring():
+        train(tmp_path, accuracy=accuracy)
+    assert kept(tmp_path) == [2]
+    assert read_metrics(tmp_path)[-1]["val_accuracy"] == 2
+
+
+def test_a_second_ctrl_c_does_not_wait(tmp_path):
+    with pytest.raises(KeyboardInterrupt), deferring():
+        train(tmp_path, lambda _: signal.raise_signal(signal.SIGINT) or signal.raise_signal(signal.SIGINT))
+    assert kept(tmp_path) == [0]
+
+
+@pytest.mark.parametrize("gone", ["*", "default", "metrics", "metrics/*", "_CHECKPOINT_METADATA", "commit*"])
+def test_a_kill_while_an_old_checkpoint_is_deleted_does_no_harm(gone, tmp_path):
+    def train_until(stop):
+        with pytest.raises(ZeroDivisionError):
+            train(tmp_path, amount=lambda step: (step - stop) / (step - stop))
+
+    old = checkpoint_folder(tmp_path, "train") / "2"
+    train_until(3)
+    remains = shutil.copytree(old, tmp_path / "remains")
+    train_until(5)
+    for entry in list(remains.rename(old).glob(gone)):
+        epath.Path(entry).rmtree()
+    assert train(tmp_path, accuracy=lambda step: 0) == 4
+    assert kept(tmp_path) == [4, 10]

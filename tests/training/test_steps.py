@@ -13,7 +13,8 @@ from fsl_jax.training.steps import Classifier, State, Update, View, frozen_step,
 from tests.helpers import assert_trees_close
 
 KEY, random = jax.random.key(0), np.random.default_rng(0)
-IMAGES = random.integers(0, 256, (16, 16, 16, 3), np.uint8)
+# No batch here divides by four, so each is padded and must be masked.
+IMAGES = random.integers(0, 256, (17, 16, 16, 3), np.uint8)
 VIEW = View(Augmentation(min_area=0.5, flip=True, jitter=0.4), 16, 16)
 SGD = Optimiser(10, 0.1, "sgd")
 NETWORK = join(Conv4(width=8), HGNN(), 16)
@@ -39,7 +40,7 @@ def same_on_1_and_4_devices(step, settings, update, variables, *batch):
 
 @pytest.fixture(scope="module")
 def episodes():
-    draws = sample_episodes(np.full(4, 4), EpisodeShape(3, 2, 2), 0, np.arange(4))
+    draws = sample_episodes(np.full(4, 4), EpisodeShape(3, 2, 2), 0, np.arange(5))
     return jax.jit(initialise, static_argnums=0)(NETWORK, KEY, IMAGES, draws), draws
 
 
@@ -50,7 +51,7 @@ def test_pretraining_step(backbone):
     classifier, update = Classifier(backbone, 4), Update("all", SGD)
     variables = jax.jit(classifier.init)(KEY, IMAGES)
     changed = same_on_1_and_4_devices(
-        pretrain_step, (classifier, update, VIEW), update, variables, IMAGES, np.arange(16) % 4
+        pretrain_step, (classifier, update, VIEW), update, variables, IMAGES, np.arange(17) % 4
     )
     assert changed == {"backbone", "head"}
 
@@ -70,6 +71,7 @@ def test_a_graph_networks_batch_statistics_span_the_devices(episodes):
 
 def test_each_device_works_on_its_own_episodes_alone(episodes):
     network, draws = join(Conv4(), EGNN(width=4, relations=(Difference(), ATRM())), 16), episodes[1]
+    draws = jax.tree.map(lambda x: x[:4], draws)
     drawn = gather(Features(random.normal(size=(16, 8))), draws)
     variables = jax.eval_shape(network.init, KEY, drawn)
     loss = jax.jit(lambda v, *batch: network.apply(v, *batch, method="loss", mutable=True, rngs={"dropout": KEY}))

@@ -1,0 +1,73 @@
+"""From a workdir, a file or a name to a model."""
+
+import os
+from typing import Any
+
+import jax
+import numpy as np
+from flax.traverse_util import flatten_dict
+from ml_collections import ConfigDict
+
+from fsl_jax import model_file, workdir
+from fsl_jax.buckets import AnyPath, as_path, check_bucket, in_bucket
+from fsl_jax.config.checks import check_config
+from fsl_jax.config.fields import default_config, flatten
+from fsl_jax.devices import Devices
+from fsl_jax.errors import UserError, some
+from fsl_jax.methods import Method
+from fsl_jax.model import Model
+from fsl_jax.network import Variables
+from fsl_jax.plan import build_network, describe_method
+from fsl_jax.training import meta
+
+
+def load(source: str | os.PathLike[str], method: Method | None = None) -> Model:
+    """Loads a model, and runs no code from any file.
+
+    Args:
+        source: a workdir, whose best checkpoint is taken, or a file that `Model.save` wrote.
+        method: for weights that were trained with a method of your own, that method again.
+    """
+    path = as_path(os.fspath(source))
+    if in_bucket(path):
+        check_bucket(path)
+    if not path.exists():
+        raise UserError(f"The model {source} does not exist.\nGive a workdir or a saved model.")
+    return _from_workdir(path, method) if path.is_dir() else _from_file(path, method)
+
+
+def _from_workdir(path: AnyPath, method: Method | None) -> Model:
+    if meta.steps_done(path) is None:
+        raise UserError(f"{path} holds no trained model.\nGive the workdir of a run that has got past pre-training.")
+    config = _config(path, workdir.read_settings(path), method)
+    return Model(config, meta.best_variables(config, build_network(config, Devices.local(1), method), path)[0], method)
+
+
+def _from_file(path: AnyPath, method: Method | None) -> Model:
+    settings, variables = model_file.read(path)
+    config = _config(path, settings, method)
+    found, wanted = _shapes(variables), _shapes(meta.shapes(config, build_network(config, Devices.local(1), method)))
+    if wrong := sorted(name for name in found | wanted if found.get(name) != wanted.get(name)):
+        raise UserError(f"{path} holds another network's weights: see {some(wrong, 3)}.\nSave the model again.")
+    return Model(config, variables, method)
+
+
+def _config(path: AnyPath, settings: dict[str, Any], method: Method | None) -> ConfigDict:
+    """A field that is newer than the stored settings had its default."""
+    trained, given = settings.get("custom_method"), describe_method(method)
+    if trained != given:
+        remedy = "Define it, and pass it to fsl_jax.load as method=." if trained else "Leave out method=."
+        raise UserError(
+            f"{path} was trained with {trained or 'a built-in method'}, not {given or 'a built-in'}.\n{remedy}"
+        )
+    config = default_config()
+    fields = {name: value for name, value in settings.items() if name not in workdir.NOT_FIELDS}
+    if newer := sorted(fields.keys() - flatten(config).keys()):
+        raise UserError(f"{path} was written by a newer fsl_jax, with {some(newer)}.\nUpgrade fsl_jax to open it.")
+    config.update_from_flattened_dict({name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()})
+    check_config(config)
+    return config
+
+
+def _shapes(variables: Variables) -> dict[str, tuple[int, ...]]:
+    return flatten_dict(jax.tree.map(np.shape, variables), sep="/")
