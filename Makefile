@@ -3,13 +3,16 @@ BIN := .venv/bin
 # The install skips byte-compiling, so Python must keep what it compiles on first import.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test check install
+.PHONY: demo test drills check install
 
 demo: install
 	$(BIN)/python -m fsl_jax.main --config=configs/hgnn_demo.py
 
 test: install
 	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+
+drills: install
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile tests/drills
 
 check: install
 	$(BIN)/ruff check .
