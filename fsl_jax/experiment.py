@@ -1,5 +1,6 @@
 """A whole experiment in one call: prepare, pre-train, meta-train, evaluate."""
 
+import dataclasses
 import platform
 import time
 from importlib import metadata
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-from fsl_jax import __version__, hosts, preemption
+from fsl_jax import __version__, figures, hosts, preemption
 from fsl_jax.buckets import AnyPath, as_path
 from fsl_jax.config.checks import check_config
 from fsl_jax.config.fields import flatten
@@ -134,7 +135,16 @@ def _report(plan: Plan, workdir: AnyPath, method: str, data_seconds: float) -> d
         per_episode = {scored: values.round(4).tolist() for scored, values in accuracies[name].items()}
         evaluations[name] = summary | about | {"per_episode": per_episode}
     by_protocol = {name: summaries[trial.name] for name, trial in protocols.items()}
-    return _keep(workdir, evaluations, summaries[final.name] | {"protocols": by_protocol} | about)
+    results = _keep(workdir, evaluations, summaries[final.name] | {"protocols": by_protocol} | about)
+    if config.log.figures:
+        _draw(plan, best, workdir)
+    return results
+
+
+@hosts.on_leader
+def _draw(plan: Plan, variables: Variables, workdir: AnyPath) -> None:
+    alone = dataclasses.replace(plan, devices=Devices.local(1))
+    figures.save_all(alone, alone.devices.replicate(variables), workdir)
 
 
 @hosts.on_leader

@@ -41,11 +41,12 @@ def test_a_run_in_a_bucket_stops_resumes_and_matches_a_local_one(bucket, photos,
         ended([process], 143)
     # A last checkpoint that was never committed must not pass for a finished run.
     bucket.put("run/checkpoints/train/20/_CHECKPOINT_METADATA", b"{}")
-    assert finish(remote)[0][0] == expected
+    assert finish([*remote, "--config.log.figures=true"])[0][0] == expected
 
     rows = [json.loads(line) for line in bucket.objects["run/metrics.jsonl"][0].splitlines()]
     assert [row["step"] for row in rows] == [*range(1, 7), *range(1, 21)]
     assert json.loads(bucket.objects["run/results.json"][0])["episodes"] == 20
+    assert bucket.objects["run/figures/curves.pdf"][0].startswith(b"%PDF")
     assert any(name.startswith("run/tensorboard/train/events") for name in bucket.objects)
     assert len([name for name in bucket.downloads if name.startswith("photos/")]) == 160, "each image once"
 

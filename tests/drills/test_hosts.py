@@ -64,11 +64,13 @@ def assert_same_to_rounding(workdir, expected):
 
 def test_two_processes_match_one_and_only_the_first_reports(recipe, alone, tmp_path):
     # The second is given another workdir, to show that it touches none.
-    (table, progress), silence = finish(recipe(tmp_path / "first"), recipe(tmp_path / "second"))
+    each = ([*recipe(tmp_path / name), "--config.log.figures=true"] for name in ("first", "second"))
+    (table, progress), silence = finish(*each)
     assert table == alone[1]
     assert "on 4 × cpu" in progress
     assert silence[0] == "" and "validation" not in silence[1]
     assert not (tmp_path / "second").exists()
+    assert (tmp_path / "first/figures/episode.png").exists()
     assert json.loads((tmp_path / "first/results.json").read_bytes())["hardware"]["processes"] == 2
     assert_same_to_rounding(tmp_path / "first", alone[0])
 
