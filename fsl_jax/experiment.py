@@ -23,10 +23,10 @@ from fsl_jax.evaluation.summary import summarise
 from fsl_jax.files import write_json
 from fsl_jax.methods import Method
 from fsl_jax.network import Variables, count_parameters, only_backbone, with_backbone
-from fsl_jax.plan import Plan, describe_method
+from fsl_jax.plan import Plan, always_frozen, describe_method
 from fsl_jax.progress import say
 from fsl_jax.training import backbone_file, meta
-from fsl_jax.training.backbone_file import Pretrained, load_backbone
+from fsl_jax.training.backbone_file import Pretrained, given_backbone, load_backbone
 from fsl_jax.training.estimate import in_words, training_seconds
 from fsl_jax.training.loop import run_stage
 from fsl_jax.training.metrics import stage_seconds
@@ -68,7 +68,7 @@ def run(
     hashes, given = {"data_fingerprint": plan.dataset.fingerprint, "custom_method": describe_method(method)}, None
     name = type(method).__name__ if method else config.method.name
     if mode == "train":
-        given = load_backbone(config.backbone.init, fresh, plan.dataset) if config.backbone.init else None
+        given = given_backbone(config, fresh, plan.dataset)
         hashes["init_digest"] = given.digest if given else ""
 
     with claim_workdir(workdir, config, hashes), preemption.deferring():
@@ -83,7 +83,9 @@ def _train(plan: Plan, fresh: Variables, given: Pretrained | None, workdir: AnyP
     config, split, file = plan.config, plan.dataset.splits["train"], workdir / backbone_file.FILE
     has_backbone = hosts.on_leader(file.exists)
     pretrain = config.pretrain.steps > 0 and not given and not has_backbone()
-    if config.budget == "paper" and plan.devices.on_cpu:
+    if always_frozen(config):
+        say(f"{config.backbone.name} stays frozen: every step trains on its cached features.")
+    elif config.budget == "paper" and plan.devices.on_cpu:
         duration = in_words(training_seconds(plan, fresh, pretrain))
         say(f"This is the paper's recipe. On this CPU it will take {duration}.")
         say("For a short one, add the option budget=cpu, as in --config=FILE.py:budget=cpu.")

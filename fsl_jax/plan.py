@@ -11,6 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from fsl_jax.backbones import BACKBONES
+from fsl_jax.config.normalisations import NORMALISATIONS
 from fsl_jax.data.dataset import Dataset, load_dataset
 from fsl_jax.data.episodes import EpisodeShape
 from fsl_jax.devices import Devices
@@ -51,8 +52,13 @@ def eval_shape(config: ConfigDict) -> EpisodeShape:
     return build(EpisodeShape, config.episode, **{name: x for name, x in config.eval.items() if x is not None})
 
 
+def always_frozen(config: ConfigDict) -> bool:
+    """Whether the backbone comes with its weights, and never trains."""
+    return getattr(BACKBONES[config.backbone.name], "frozen", False)
+
+
 def frozen_steps(config: ConfigDict) -> int:
-    return round(config.train.steps * config.train.frozen_fraction)
+    return config.train.steps if always_frozen(config) else round(config.train.steps * config.train.frozen_fraction)
 
 
 def build_method(config: ConfigDict) -> Method:
@@ -78,7 +84,8 @@ def build_network(config: ConfigDict, devices: Devices, method: Method | None = 
         raise UserError(f"method is {method!r}.\nGive an instance of a subclass of fsl_jax.methods.Method.")
     dtype = config.backbone.dtype
     dtype = ("float32" if devices.on_cpu else "bfloat16") if dtype == "auto" else dtype
-    backbone = build(BACKBONES[config.backbone.name], config.backbone, dtype=jnp.dtype(dtype))
+    statistics = NORMALISATIONS[config.backbone.normalisation]
+    backbone = build(BACKBONES[config.backbone.name], config.backbone, dtype=jnp.dtype(dtype), **statistics)
     return join(backbone, method or build_method(config), config.data.image_size)
 
 
@@ -99,7 +106,9 @@ class Plan:
         data, network = config.data, build_network(config, devices, method)
         for shape in (episode_shape(config), eval_shape(config)):
             network.method.check(sizes(shape), trained=sizes(episode_shape(config)))
-        reading = {field: data[field] for field in ("crop_to_box", "skip_unreadable", "encoding")}
+        reading = {
+            field: data[field] for field in ("crop_to_box", "skip_unreadable", "encoding", "resize", "enlarge_from")
+        }
         size = data.store_size or data.image_size
         dataset = dataset or load_dataset(data.name, data.path, size, data.split_seed, **reading)
         say(str(dataset))

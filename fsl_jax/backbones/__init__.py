@@ -1,6 +1,7 @@
 """Networks that turn images into features."""
 
 from fsl_jax.backbones.conv4 import Conv4
+from fsl_jax.backbones.dinov2 import DINOv2
 from fsl_jax.backbones.dpgn_resnet12 import DPGNResNet12
 from fsl_jax.backbones.egnn_convnet import EGNNConvNet
 from fsl_jax.backbones.features import Backbone, Features
@@ -11,6 +12,7 @@ BACKBONES: dict[str, type[Backbone]] = {
     "resnet12": ResNet12,
     "egnn_convnet": EGNNConvNet,
     "dpgn_resnet12": DPGNResNet12,
+    "dinov2_small": DINOv2,
 }
 
-__all__ = ["BACKBONES", "Backbone", "Conv4", "DPGNResNet12", "EGNNConvNet", "Features", "ResNet12"]
+__all__ = ["BACKBONES", "Backbone", "Conv4", "DINOv2", "DPGNResNet12", "EGNNConvNet", "Features", "ResNet12"]

@@ -9,10 +9,12 @@ from ml_collections import ConfigDict
 from fsl_jax.backbones import BACKBONES
 from fsl_jax.backbones.features import POOLINGS
 from fsl_jax.config.fields import default_config, flatten
+from fsl_jax.config.normalisations import NORMALISATIONS
 from fsl_jax.config.options import BUDGETS
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.data.episodes import PROTOCOLS
 from fsl_jax.data.feed import PLACEMENTS
+from fsl_jax.data.images import RESIZINGS
 from fsl_jax.data.sources.sample import SPLITS
 from fsl_jax.errors import UserError, unknown
 from fsl_jax.evaluation.episodic import sizes
@@ -20,7 +22,7 @@ from fsl_jax.methods import METHODS
 from fsl_jax.methods.hgnn import ADJACENCIES
 from fsl_jax.methods.prototypes import DISTANCES
 from fsl_jax.methods.relations import ATRM_FORMS, DIFFERENCES
-from fsl_jax.plan import build, build_method, episode_shape, eval_shape
+from fsl_jax.plan import always_frozen, build, build_method, episode_shape, eval_shape
 from fsl_jax.training.optimisers import OPTIMISERS, SCHEDULES
 
 # Both tables are keyed by a field's dotted name, or by its last part for every section at once.
@@ -30,6 +32,8 @@ CHOICES: dict[str, Collection[str]] = {
     "backbone.name": BACKBONES,
     "method.name": METHODS,
     "placement": PLACEMENTS,
+    "resize": RESIZINGS,
+    "normalisation": NORMALISATIONS,
     "pooling": POOLINGS,
     "dtype": ("auto", "float32", "bfloat16"),
     "adjacency": ADJACENCIES,
@@ -56,7 +60,7 @@ RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "from 0 to 1": (lambda x: 0 <= x <= 1, "frozen_fraction small_fraction shift jitter"),
     "above 0 and at most 1": (lambda x: 0 < x <= 1, "min_area"),
     "at least 0 and below 1": (lambda x: 0 <= x < 1, "dropout"),
-    "from 1 to 1024": (lambda x: 1 <= x <= 1024, "image_size store_size small_size"),
+    "from 1 to 1024": (lambda x: 1 <= x <= 1024, "image_size store_size small_size enlarge_from"),
     "from 0 to 4294967295": (lambda x: 0 <= x < 2**32, "seed split_seed"),
 }
 
@@ -68,6 +72,11 @@ def check_config(config: ConfigDict) -> None:
         if values[field] is not None or default is not None:
             _check_field(field, values[field])
     _check_method(config)
+    if always_frozen(config) and config.pretrain.steps:
+        raise UserError(
+            f"{config.backbone.name} comes pre-trained, but pretrain.steps is {config.pretrain.steps:,}.\n"
+            f"Choose it with the option backbone={config.backbone.name}, which brings its recipe, and leave that at 0."
+        )
     _check_image_sizes(config)
     try:
         "".encode(config.data.encoding)
@@ -101,6 +110,8 @@ def _check_image_sizes(config: ConfigDict) -> None:
         )
     if (data.store_size or data.image_size) < data.image_size:
         raise UserError("data.store_size is below data.image_size.\nRaise it, or set it to None to follow image_size.")
+    if (data.enlarge_from or 0) > (data.store_size or data.image_size):
+        raise UserError("data.enlarge_from is above the size that images grow to.\nLower it, or set it to None.")
     pooling = getattr(build(BACKBONES[config.backbone.name], config.backbone), "pooling", "flatten")
     if pretrain.steps and pretrain.small_fraction and pooling == "flatten":
         raise UserError(

@@ -9,6 +9,7 @@ from jaxtyping import Int, UInt8
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.data.doubts import doubts
 from fsl_jax.data.episodes import EpisodeShape
+from fsl_jax.data.images import enlarge
 from fsl_jax.data.locating import locate
 from fsl_jax.data.sources.sample import SPLITS
 from fsl_jax.data.splitting import assign_splits
@@ -16,6 +17,18 @@ from fsl_jax.data.store import Store, open_store
 from fsl_jax.errors import UserError, some
 
 SPLIT_TITLES = {"train": "training", "val": "validation", "test": "test"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Enlarged:
+    """Stored images that grow to `size` as they are read."""
+
+    stored: UInt8[np.ndarray, "images side side 3"]
+    size: int
+
+    def __getitem__(self, rows: int | Int[np.ndarray, " batch"]) -> UInt8[np.ndarray, "*batch size size 3"]:
+        images = [enlarge(self.stored[row], self.size) for row in np.ravel(rows)]
+        return np.array(images, np.uint8).reshape(*np.shape(rows), self.size, self.size, 3)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +41,7 @@ class Split:
     """
 
     name: str
-    store: UInt8[np.ndarray, "images size size 3"]
+    store: UInt8[np.ndarray, "images size size 3"] | Enlarged
     rows: Int[np.ndarray, " positions"]
     sizes: Int[np.ndarray, " classes"]
     class_names: list[str]
@@ -90,16 +103,20 @@ def load_dataset(
     crop_to_box: bool = False,
     skip_unreadable: bool = False,
     encoding: str = "utf-8",
+    resize: str = "fit",
+    enlarge_from: int | None = None,
 ) -> Dataset:
     """Reads a data set through the cache, with images of `size` × `size` pixels. The rest are `data` fields."""
     benchmark = BENCHMARKS[name]
-    store = open_store(locate(name, path, encoding, crop_to_box), size, benchmark.rotations, skip_unreadable)
+    source = locate(name, path, encoding, crop_to_box)
+    store = open_store(source, enlarge_from or size, benchmark.rotations, skip_unreadable, resize)
+    images = Enlarged(store.images, size) if enlarge_from else store.images
     assigned = assign_splits(store.classes, benchmark, split_seed)
     title = benchmark.title + (", cropped to boxes" if crop_to_box else "")
-    return Dataset(title, _splits(store, assigned), tuple(doubts(store, assigned, benchmark)))
+    return Dataset(title, _splits(store, images, assigned), tuple(doubts(store, assigned, benchmark)))
 
 
-def _splits(store: Store, assigned: list[str | None]) -> dict[str, Split]:
+def _splits(store: Store, images: np.ndarray | Enlarged, assigned: list[str | None]) -> dict[str, Split]:
     order, ends = np.argsort(store.class_ids, kind="stable"), np.cumsum(np.bincount(store.class_ids))
     rows = [own[np.argsort(store.digests[own])] for own in np.split(order, ends[:-1])]
     digests = [hashlib.sha256(store.digests[own].tobytes()).hexdigest()[:16] for own in rows]
@@ -109,6 +126,6 @@ def _splits(store: Store, assigned: list[str | None]) -> dict[str, Split]:
         ids = sorted((i for i, own in enumerate(assigned) if own == split), key=digests.__getitem__)
         sizes = np.array([len(rows[i]) for i in ids], np.int32)
         members = np.concatenate([order[:0], *(rows[i] for i in ids)])
-        return Split(split, store.images, members, sizes, [names[i] for i in ids], [digests[i] for i in ids])
+        return Split(split, images, members, sizes, [names[i] for i in ids], [digests[i] for i in ids])
 
     return {split: gather(split) for split in SPLITS}

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from ml_collections import ConfigDict
 from PIL import Image, UnidentifiedImageError
 
-from fsl_jax.data.images import Pixels, as_seen, crop, open_image, square
+from fsl_jax.data.images import Pixels, as_seen, crop, enlarge, open_image, square
 from fsl_jax.data.prefetch import prefetch
 from fsl_jax.data.sources.sample import Sample
 
@@ -32,10 +33,17 @@ class Decoded(NamedTuple):
     digest: bytes
 
 
-def decode_all(samples: Iterable[Sample], size: int) -> Iterator[tuple[Sample, Decoded | str]]:
+def decode_all(samples: Iterable[Sample], size: int, resize: str = "fit") -> Iterator[tuple[Sample, Decoded | str]]:
     """Each sample with its pixels or with why it has none, in order, reading only a few tasks ahead."""
-    done = prefetch(lambda task: [(one, _decode(one, size)) for one in task], _tasks(samples), WORKERS, WORKERS)
+    done = prefetch(lambda task: [(one, _decode(one, size, resize)) for one in task], _tasks(samples), WORKERS, WORKERS)
     return itertools.chain.from_iterable(done)
+
+
+def decode_as(samples: Iterable[Sample], data: ConfigDict) -> Iterator[tuple[Sample, Decoded | str]]:
+    """`decode_all` with the pixels that a run under `config.data` reads, at `store_size` or else `image_size`."""
+    size = data.store_size or data.image_size
+    for sample, decoded in decode_all(samples, data.enlarge_from or size, data.resize):
+        yield sample, decoded if isinstance(decoded, str) else decoded._replace(pixels=enlarge(decoded.pixels, size))
 
 
 def digest(parts: Iterable[bytes]) -> bytes:
@@ -56,7 +64,7 @@ def _tasks(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
     yield task
 
 
-def _decode(sample: Sample, size: int) -> Decoded | str:
+def _decode(sample: Sample, size: int, resize: str) -> Decoded | str:
     content = sample.content
     if isinstance(content, str):
         return content
@@ -64,7 +72,7 @@ def _decode(sample: Sample, size: int) -> Decoded | str:
         image = open_image(content) if isinstance(content, bytes) else Image.fromarray(content)
         with _large_image if image.width * image.height > LARGE_PIXELS else contextlib.nullcontext():
             image = crop(as_seen(image), sample.box) if sample.box else as_seen(image)
-            return Decoded(square(image, size), digest(_parts(image)))
+            return Decoded(square(image, size, resize), digest(_parts(image)))
     except UnidentifiedImageError:
         return "not an image in a supported format"
     except MemoryError:

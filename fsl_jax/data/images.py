@@ -2,6 +2,8 @@
 
 import functools
 import io
+import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +22,9 @@ MOST_PIXELS = 256_000_000
 MOST_BYTES = 2**31
 # Where a PNG file gives it.
 PNG_BIT_DEPTH = 24
+# A thinner strip, resized whole, could take gigabytes.
+LONGEST_ASPECT = 100
+BICUBIC = Image.Resampling.BICUBIC
 
 
 class Box(NamedTuple):
@@ -68,11 +73,40 @@ def crop(image: Image.Image, box: Box) -> Image.Image:
     return image.crop((left, top, right, bottom))
 
 
-def square(image: Image.Image, size: int) -> Pixels:
-    """Resizes the shorter side to `size` and keeps the centre."""
-    if image.size != (size, size):
-        image = ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC)
-    return np.asarray(image)
+def square(image: Image.Image, size: int, resize: str = "fit") -> Pixels:
+    """The image at `size` × `size` pixels, by one of `RESIZINGS`."""
+    return np.asarray(image if image.size == (size, size) else RESIZINGS[resize](image, size))
+
+
+def enlarge(pixels: Pixels, size: int) -> Pixels:
+    return pixels if len(pixels) == size else square(Image.fromarray(pixels), size)
+
+
+def _fit(image: Image.Image, size: int) -> Image.Image:
+    """Resizes the central square."""
+    return ImageOps.fit(image, (size, size), BICUBIC)
+
+
+def _resize_and_crop(
+    kernel: Image.Resampling, whole: Callable[[float], int], image: Image.Image, size: int
+) -> Image.Image:
+    """Resizes the shorter side to `size`, then keeps the centre. Libraries differ in how they make a margin `whole`."""
+    if max(image.size) > LONGEST_ASPECT * min(image.size):
+        return _fit(image, size)
+    width, height = (size * side // min(image.size) for side in image.size)
+    left, top = whole((width - size) / 2), whole((height - size) / 2)
+    return image.resize((width, height), kernel).crop((left, top, left + size, top + size))
+
+
+# The first is ours. The others repeat, pixel for pixel, what weights from elsewhere were trained with.
+RESIZINGS: dict[str, Callable[[Image.Image, int], Image.Image]] = {
+    "fit": _fit,
+    "transformers": functools.partial(_resize_and_crop, BICUBIC, math.floor),
+    "torchvision_bilinear": functools.partial(_resize_and_crop, Image.Resampling.BILINEAR, round),
+    "torchvision_bicubic": functools.partial(_resize_and_crop, BICUBIC, round),
+    "stretch": lambda image, size: image.resize((size, size), BICUBIC),
+    "stretch_lanczos": lambda image, size: image.resize((size, size), Image.Resampling.LANCZOS),
+}
 
 
 @functools.cache

@@ -41,19 +41,11 @@ def _load(tree: Tree, name: str) -> Any:
     with io.BufferedReader(tree.open(name)) as file:  # type: ignore[type-var]
         refuse_web_page(file.peek(512), tree.path / name)
         try:
-            return _Unpickler(file, encoding="bytes").load()
+            return Unpickler(file, encoding="bytes").load()
         except (pickle.UnpicklingError, EOFError, *MALFORMED) as error:
             raise UserError(
                 f"{name} in {tree.path} is not a whole pickle of plain data: {error}.\nGet another copy."
             ) from error
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        usual = module.replace("numpy.core", "numpy._core").replace("__builtin__", "builtins")
-        if (usual, name) not in ALLOWED:
-            raise pickle.UnpicklingError(f"it names {module}.{name}, which is not allowed and was not run")
-        return ALLOWED[usual, name]
 
 
 # NumPy's own constructors would let a file pass raw bytes off as object pointers, so these stand in.
@@ -97,3 +89,19 @@ ALLOWED: dict[tuple[str, str], Any] = {
     ("collections", "OrderedDict"): collections.OrderedDict,
     ("collections", "defaultdict"): lambda *_: {},
 }
+
+
+class Forbidden(pickle.UnpicklingError):
+    """A pickle names something that is not plain data."""
+
+
+class Unpickler(pickle.Unpickler):
+    """Looks every name up in `allowed`, and imports nothing."""
+
+    allowed = ALLOWED
+
+    def find_class(self, module: str, name: str) -> Any:
+        usual = module.replace("numpy.core", "numpy._core").replace("__builtin__", "builtins")
+        if (usual, name) not in self.allowed:
+            raise Forbidden(f"it names {module}.{name}, which is not allowed and was not run")
+        return self.allowed[usual, name]

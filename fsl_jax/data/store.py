@@ -15,7 +15,7 @@ import numpy as np
 from filelock import FileLock
 from jaxtyping import Int, UInt8
 
-from fsl_jax.data.decoding import DIGEST, decode_all, digest
+from fsl_jax.data.decoding import DIGEST, Decoded, decode_all, digest
 from fsl_jax.data.sources.sample import Sample
 from fsl_jax.errors import UserError
 from fsl_jax.files import cache_folder, write_atomically, write_json
@@ -60,13 +60,17 @@ class Store:
     skipped: list[str]
 
 
-def open_store(source: Source, size: int, rotations: bool = False, skip_unreadable: bool = False) -> Store:
+def open_store(
+    source: Source, size: int, rotations: bool = False, skip_unreadable: bool = False, resize: str = "fit"
+) -> Store:
     """Opens the cached store, building it first unless it was built from this state of the source.
 
     Args:
         rotations: adds each class's three quarter turns as classes.
     """
-    home = cache_folder() / "stores" / _short_hash(STORE_VERSION, source.name, size, rotations, skip_unreadable)
+    # The default resizing stays out of the name, so that older stores are still found.
+    settings = (size, rotations, skip_unreadable, *{resize} - {"fit"})
+    home = cache_folder() / "stores" / _short_hash(STORE_VERSION, source.name, *settings)
     folder = home / _short_hash(source.signature)
     home.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(home.with_suffix(".lock")):
@@ -75,7 +79,7 @@ def open_store(source: Source, size: int, rotations: bool = False, skip_unreadab
             shutil.rmtree(home, ignore_errors=True)
             try:
                 partial.mkdir(parents=True)
-                _build(partial, source.samples(), size, 4 if rotations else 1, skip_unreadable)
+                _build(partial, decode_all(source.samples(), size, resize), 4 if rotations else 1, skip_unreadable)
                 partial.rename(folder)
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -100,11 +104,11 @@ def _open(folder: Path, size: int) -> Store:
     return Store(images, digests, class_ids, [Label(*label) for label in index["classes"]], index["skipped"])
 
 
-def _build(folder: Path, samples: Iterable[Sample], size: int, turns: int, skip_unreadable: bool) -> None:
+def _build(folder: Path, images: Iterable[tuple[Sample, Decoded | str]], turns: int, skip_unreadable: bool) -> None:
     classes: dict[Label, int] = {}
     class_ids, digests, failures = [], [], []
     with (folder / "images.bin").open("wb") as file, Progress("Preparing", None, "image") as progress:
-        for sample, decoded in decode_all(samples, size):
+        for sample, decoded in images:
             progress.advance()
             if isinstance(decoded, str):
                 failures.append(f"{sample.origin}: {decoded}")

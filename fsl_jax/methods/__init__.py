@@ -1,6 +1,7 @@
 """Few-shot classifiers, each a Linen module written for one episode of features."""
 
 from fsl_jax.methods.base import Episode, Method, Prediction
+from fsl_jax.methods.cosine import Cosine
 from fsl_jax.methods.dpgn import DPGN
 from fsl_jax.methods.egnn import EGNN
 from fsl_jax.methods.feat import FEAT
@@ -14,6 +15,7 @@ METHODS: dict[str, type[Method]] = {
     "pgnn": PGNN,
     "ignn": IGNN,
     "protonet": ProtoNet,
+    "cosine": Cosine,
     "feat": FEAT,
     "gnn": GNN,
     "egnn": EGNN,
@@ -30,6 +32,7 @@ __all__ = [
     "IGNN",
     "METHODS",
     "PGNN",
+    "Cosine",
     "Difference",
     "Episode",
     "Method",

@@ -1,4 +1,4 @@
-"""A pre-trained backbone in one safetensors file, which `backbone.init` reads."""
+"""A pre-trained backbone in one safetensors file, and what else `backbone.init` reads."""
 
 import dataclasses
 import hashlib
@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
+from ml_collections import ConfigDict
 from safetensors import SafetensorError, safe_open
 
 from fsl_jax.buckets import AnyPath, as_path, local_copy
@@ -15,6 +16,10 @@ from fsl_jax.errors import UserError, some
 from fsl_jax.files import write_atomically
 from fsl_jax.hosts import on_leader
 from fsl_jax.network import Variables, only_backbone
+from fsl_jax.plan import always_frozen
+from fsl_jax.pretrained import dinov2, pytorch
+from fsl_jax.pretrained.checkpoint import is_checkpoint
+from fsl_jax.progress import say
 
 FILE = "backbone.safetensors"
 FORMAT = "fsl_jax backbone 1"
@@ -22,7 +27,7 @@ FORMAT = "fsl_jax backbone 1"
 
 @dataclasses.dataclass(frozen=True)
 class Pretrained:
-    """A backbone's weights, and the digests of the classes that it was trained on."""
+    """A backbone's weights, and the digests of the classes that it was trained on: none if they are unknown."""
 
     variables: Variables
     classes: list[str]
@@ -36,6 +41,23 @@ class Pretrained:
     def save(self, path: AnyPath) -> None:
         arrays = {name: np.array(x, order="C") for name, x in flatten_dict(self.variables, sep="/").items()}
         write_atomically(path, safetensors.numpy.save(arrays, {"format": FORMAT, "classes": " ".join(self.classes)}))
+
+
+@on_leader
+def given_backbone(config: ConfigDict, like: Variables, dataset: Dataset) -> Pretrained | None:
+    """The weights that stand in for pre-training, if any: those in `backbone.init`, or DINOv2's published ones."""
+    path = as_path(config.backbone.init) if config.backbone.init else None
+    if path and is_checkpoint(path):
+        given = Pretrained(pytorch.backbone(path, config, like), [])
+    elif always_frozen(config) and not (path and (path.name == FILE or (path / FILE).exists())):
+        given = Pretrained(dinov2.variables(path, only_backbone(like)), [])
+    elif path:
+        given = load_backbone(path, like, dataset)
+    else:
+        return None
+    if not given.classes:
+        say("warning: This backbone was trained elsewhere, so it cannot be checked for having seen held-out classes.")
+    return given
 
 
 @on_leader
@@ -57,7 +79,7 @@ def load_backbone(source: str | AnyPath, like: Variables, dataset: Dataset) -> P
 
 
 def _read(path: AnyPath) -> Pretrained:
-    remedy = f"Set backbone.init to a workdir that has finished pre-training, or to its {FILE}."
+    remedy = f"Set backbone.init to a workdir that has finished pre-training, to its {FILE}, or to a .pth file."
     if not path.exists():
         raise UserError(f"{path} does not exist.\n{remedy}")
     try:

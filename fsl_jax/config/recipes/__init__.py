@@ -2,10 +2,11 @@
 
 from ml_collections import ConfigDict
 
-from fsl_jax.config.recipes import edge_methods, prototype_methods
+from fsl_jax.config.recipes import edge_methods, frozen, prototype_methods
 from fsl_jax.config.recipes.datasets import cifar_fs, cub, mini_imagenet, omniglot, own_images, tiered_imagenet
 from fsl_jax.methods import METHODS
 from fsl_jax.methods.graphs import DenseGraphMethod
+from fsl_jax.plan import always_frozen
 
 __all__ = ["cifar_fs", "cub", "mini_imagenet", "omniglot", "own_images", "tiered_imagenet", "training"]
 
@@ -13,4 +14,6 @@ __all__ = ["cifar_fs", "cub", "mini_imagenet", "omniglot", "own_images", "tiered
 def training(config: ConfigDict) -> None:
     """Sets the method's hyper-parameters and its meta-training, for the config's budget."""
     family = edge_methods if issubclass(METHODS[config.method.name], DenseGraphMethod) else prototype_methods
-    (family.cpu if config.budget == "cpu" else family.paper)(config)
+    (family.cpu if config.budget == "cpu" or always_frozen(config) else family.paper)(config)
+    if always_frozen(config):
+        frozen.adapt(config)

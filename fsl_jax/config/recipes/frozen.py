@@ -1,0 +1,24 @@
+"""Training a method on the cached features of DINOv2, which itself never trains."""
+
+from ml_collections import ConfigDict
+
+# As Transformers' image processor shows a photo to it.
+PHOTOS = {"image_size": 224, "store_size": 256, "resize": "transformers"}
+WITHOUT_WEIGHTS = ("cosine", "protonet")
+
+
+def adapt(config: ConfigDict) -> None:
+    """Turns a method's `cpu` recipe into one without pre-training or fine-tuning."""
+    if config.data.store_size:
+        config.data.update(PHOTOS)
+    else:
+        # Sets of small images stay small in the cache: at 224 pixels, CIFAR-FS would fill 9 GB.
+        config.data.update(enlarge_from=config.data.image_size, image_size=PHOTOS["image_size"])
+    # Each image is read once, so a copy on the device would gain nothing.
+    config.data.placement = "stream"
+    config.pretrain.steps = 0
+    learns = config.method.name not in WITHOUT_WEIGHTS
+    config.backbone.standardise = learns
+    config.train.update(steps=3_000 if learns else 0, frozen_fraction=1.0)
+    if config.method.name == "dpgn":
+        config.method.projection = 128

@@ -1,0 +1,97 @@
+"""Telling which of FEAT's, EGNN's and DPGN's networks a PyTorch checkpoint holds."""
+
+import dataclasses
+import re
+from typing import Any, Self
+
+import numpy as np
+
+from fsl_jax.buckets import AnyPath
+from fsl_jax.data.pickles import as_text
+from fsl_jax.errors import UserError, some
+from fsl_jax.network import Variables
+from fsl_jax.pretrained import torch_file, torch_names
+from fsl_jax.pretrained.conversion import Mismatch, Names, Weights, fill
+
+SUFFIXES = (".pth", ".pt", ".pth.tar")
+# The file that all three training scripts keep their best weights in.
+BEST = "model_best.pth.tar"
+REMEDY = "Give a checkpoint of FEAT's Conv4 or ResNet-12, of EGNN, or of DPGN with its ResNet-12."
+# A weight that only this backbone has, and what messages call the whole network.
+MARKS = {
+    "conv4": ("encoder.3.1.running_var", "FEAT's Conv4"),
+    "resnet12": ("encoder.layer4.0.downsample.1.running_var", "FEAT's ResNet-12"),
+    "dpgn_resnet12": ("encoder.layer4.0.bn.running_var", "DPGN with its ResNet-12"),
+    "egnn_convnet": ("gnn.node2edge_net0.sim_network.conv_out.weight", "EGNN"),
+}
+# Linear layers on flattened maps of this many channels, which PyTorch has first and we have last.
+FLATTENED = {"egnn_convnet": "encoder.layer_last.0.weight", "dpgn_resnet12": "encoder.layer_second.0.weight"}
+FLATTENED_CHANNELS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    """A file's weights, the backbone's under `encoder.` and a graph network's under `gnn.`."""
+
+    path: AnyPath
+    backbone: str
+    weights: Weights
+
+    @classmethod
+    def read(cls, path: AnyPath) -> Self:
+        path = path / BEST if path.is_dir() else path
+        if not path.exists():
+            raise UserError(f"{path} does not exist.\n{REMEDY}")
+        weights = _weights(torch_file.read(path))
+        for backbone, (mark, _) in MARKS.items():
+            if mark in weights:
+                return cls(path, backbone, weights)
+        if "encoder.conv_4.0.weight" in weights and "encoder.layer_second.0.weight" in weights:
+            raise UserError(f"{path} holds DPGN with its ConvNet, a backbone that fsl_jax lacks.\n{REMEDY}")
+        raise UserError(f"{path} holds another network, with {some(list(weights), 3) or 'no weights'}.\n{REMEDY}")
+
+    @property
+    def title(self) -> str:
+        return MARKS[self.backbone][1]
+
+    def numbered(self, prefix: str) -> int:
+        """How many modules are named by `prefix` and a number."""
+        return len({name.removeprefix(prefix).partition(".")[0] for name in self.weights if name.startswith(prefix)})
+
+    def fill(self, like: Variables, method: Names | None = None) -> Variables:
+        """Variables of the shapes in `like`, from the backbone's weights and, given their names, the method's."""
+        weights = {name: x for name, x in self.weights.items() if method or name.startswith("encoder.")}
+        flat = weights.get(name := FLATTENED.get(self.backbone, ""), np.zeros(0))
+        if flat.ndim == 2 and flat.size and flat.shape[1] % FLATTENED_CHANNELS == 0:
+            weights[name] = flat.reshape(len(flat), FLATTENED_CHANNELS, -1)
+        try:
+            return fill(like, torch_names.BACKBONES[self.backbone] | (method or {}), weights)
+        except Mismatch as error:
+            raise UserError(
+                f"{self.path} resembles {self.title}, but {error}.\n"
+                "Give a checkpoint of the authors' own network, and check trained_on or data.image_size."
+            ) from None
+
+
+def is_checkpoint(path: AnyPath) -> bool:
+    """Whether the path is named as a PyTorch checkpoint is, or is a folder that holds one."""
+    return (path / BEST).exists() if path.is_dir() else path.name.lower().endswith(SUFFIXES)
+
+
+def _weights(saved: Any) -> Weights:
+    """Finds the state dicts among what else was saved, and drops the prefixes that vary between scripts."""
+    saved = _by_text(saved)
+    if "enc_module_state_dict" in saved:
+        parts = {"encoder.": saved["enc_module_state_dict"], "gnn.": saved.get("gnn_module_state_dict")}
+    else:
+        parts = {"": saved.get("params", saved.get("state_dict", saved))}
+    return {
+        re.sub(r"^(encoder\.)+", "encoder.", prefix + re.sub(r"\bmodule\.", "", name)): array
+        for prefix, part in parts.items()
+        for name, array in _by_text(part).items()
+        if isinstance(array, np.ndarray) and array.dtype.kind not in "OSU"
+    }
+
+
+def _by_text(saved: Any) -> dict[str, Any]:
+    return {str(as_text(key)): value for key, value in saved.items()} if isinstance(saved, dict) else {}
