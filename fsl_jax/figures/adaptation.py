@@ -17,7 +17,7 @@ from fsl_jax.figures.text import LARGE, SMALL, legible, literal, shorten
 MARKERS = "osD^vPX"  # A class has a shape too, so that colour is never needed.
 FEWEST_SHOTS = 3  # With fewer, all of a class's supports are equally far from their mean.
 MOST_EXACT = 250  # Above this many points the approximate t-SNE is the faster.
-INSTANCE, OUTLIER, PROTOTYPE = 2.8, 5.0, 8.5  # Marker sizes.
+INSTANCE, OUTLIER, PROTOTYPE = 2.8, 5.2, 8.5  # Marker sizes.
 
 Points = Float[np.ndarray, "points dim"]
 Labels = Int[np.ndarray, " points"]
@@ -55,7 +55,7 @@ def draw_adaptation(
     spaces = {"before": (before := space(support, query))}
     shown = min(ways, len(COLOURS))
     notes = [caption, "One joint t-SNE, which keeps neighbours but not distances."]
-    notes += ["The figures under a panel are measured on the features, in units of the mean gap between prototypes."]
+    notes += ["Distances under a panel are measured on the features, in units of the mean gap between prototypes."]
     notes += [f"The first {shown} of the {ways} classes are drawn."] * (shown < ways)
     notes += ["Unlabelled supports are not drawn."] * (not known.all())
     if prototypes is not None:
@@ -66,17 +66,18 @@ def draw_adaptation(
         outliers = before.outliers(np.flatnonzero((is_support == among_supports) & (owners < shown)))
         kind = "support" if among_supports else "query"
         notes += [f"A class's outlier is its {kind} farthest from its prototype before {graphs[1]}."]
+        notes += ["A line joins the two: dashed before, solid after."]
     flat = _project(spaces, shown)
 
-    page = new_page(WIDTH if len(spaces) == 3 else 0.6 * WIDTH, 3.8, *notes)
+    page = new_page(WIDTH if len(spaces) == 3 else 0.6 * WIDTH, 3.3, *notes)
     panels = list(page.subplots(1, len(spaces) - 1, sharex=True, sharey=True, squeeze=False)[0])
     if prototypes is not None:
         _prototype_panel(panels[0], flat["before"], flat["prototypes"])
-        change = _change("Query to own prototype", before, spaces["prototypes"], np.flatnonzero(~is_support))
+        change = _change("Query to prototype", before, spaces["prototypes"], np.flatnonzero(~is_support))
         _label(panels[0], f"Prototypes before and after {graphs[0]}", change)
     if adapted is not None:
         _outlier_panel(panels[-1], flat["before"], flat["instances"], outliers)
-        change = _change("Outlier to own prototype", before, spaces["instances"], outliers)
+        change = _change("Outlier to prototype", before, spaces["instances"], outliers)
         _label(panels[-1], f"Outliers before and after {graphs[1]}", change)
     _class_legend(page, classes[:shown])
     return page
@@ -121,7 +122,7 @@ def _tsne(points: Points) -> Float[np.ndarray, "points 2"]:
     if len(distinct) < 4:
         return np.eye(3, 2)[places.ravel()]
     method = "exact" if len(distinct) <= MOST_EXACT else "barnes_hut"
-    tsne = TSNE(perplexity=min(30, (len(distinct) - 1) / 3), method=method, random_state=0)
+    tsne = TSNE(perplexity=min(100, (len(distinct) - 1) / 3), max_iter=500, method=method, random_state=0)
     return tsne.fit_transform(distinct)[places.ravel()]
 
 
@@ -148,12 +149,15 @@ def _outlier_panel(axes: Axes, before: _Space, after: _Space, outliers: Labels) 
 def _mark(axes: Axes, points: Points, label: int, size: float, filled: bool) -> None:
     faint = size == INSTANCE
     style = _style(COLOURS[label], MARKERS[label], size, filled)
-    axes.plot(*np.atleast_2d(points).T, **style, alpha=0.5 if faint else 1, zorder=size + filled)
+    axes.plot(*np.atleast_2d(points).T, **style, alpha=0.6 if faint else 1, zorder=size + (not filled))
 
 
 def _style(colour: str, marker: str, size: float, filled: bool) -> dict[str, Any]:
-    face = {"markerfacecolor": colour if filled else "white", "markeredgewidth": size / 7}
-    return {"linestyle": "", "marker": marker, "markersize": size, "color": colour, **face}
+    """An outline is larger than a filled marker, so that both show where a point has not moved."""
+    style = {"linestyle": "", "marker": marker, "color": colour}
+    if filled:
+        return style | {"markersize": 0.8 * size, "markeredgewidth": 0}
+    return style | {"markersize": 1.15 * size, "markeredgewidth": 0.3 + size / 12, "fillstyle": "none"}
 
 
 def _change(what: str, before: _Space, after: _Space, items: Labels) -> str:
@@ -171,9 +175,9 @@ def _label(axes: Axes, title: str, change: str) -> None:
 
 def _class_legend(page: Figure, classes: Sequence[Hashable]) -> None:
     """The classes, and in grey what a marker's size and fill mean."""
-    keys = {"before": (OUTLIER, False), "after": (OUTLIER, True), "image": (INSTANCE, False)}
-    keys |= {"prototype": (PROTOTYPE, False)}
-    handles = [Line2D([], [], **_style(COLOURS[i], MARKERS[i], OUTLIER, True)) for i in range(len(classes))]
+    keys = {"": (0, True), "image": (INSTANCE, False), "prototype": (PROTOTYPE, False)}
+    keys |= {"before": (OUTLIER, False), "after": (OUTLIER, True)}
+    handles = [Line2D([], [], **_style(COLOURS[i], MARKERS[i], PROTOTYPE, True)) for i in range(len(classes))]
     handles += [Line2D([], [], **_style(GREY, "o", *key)) for key in keys.values()]
     names = [shorten(name, 1.0, SMALL) for name in classes] + list(keys)
     # A legend drops labels that start with an underscore, so the names go in afterwards.

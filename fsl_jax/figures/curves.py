@@ -35,6 +35,9 @@ def draw_curves(rows: Sequence[Mapping[str, Any]], frozen_steps: int = 0, captio
         _curve(top, own, "loss", BLUE)
         if validations := _curve(bottom, own, "val_accuracy", VERMILION):
             _mark_best(bottom, validations, last)
+        _accuracy_range(bottom, [row["val_accuracy"] for row in rows if "val_accuracy" in row])
+        top.update_datalim([(0, 0)])  # The loss axis reaches down to 0.
+        top.autoscale()
         if stage == "train" and frozen_steps:
             for axes in (top, bottom):
                 shade = axes.axvspan(0, min(frozen_steps, last), color=GREY, alpha=0.1, linewidth=0)
@@ -64,5 +67,11 @@ def _mark_best(axes: Axes, validations: dict[int, float], last: int) -> None:
     side = "right" if step > last / 2 else "left"
     label = f"{best:.2f}% at step {step:,}"
     axes.annotate(label, (step, best), (0, 6), textcoords="offset points", ha=side, fontsize=SMALL)
-    axes.margins(y=0.2)
-    axes.set_yticks([tick for tick in axes.get_yticks() if axes.get_ylim()[0] <= tick <= min(axes.get_ylim()[1], 100)])
+
+
+def _accuracy_range(axes: Axes, accuracies: list[float]) -> None:
+    """One range for all stages, and wide enough that noise does not look like progress."""
+    low, high = min(accuracies, default=0), max(accuracies, default=100)
+    margin = max((high - low) / 6, 1)
+    axes.set_ylim(low - margin, high + margin)
+    axes.set_yticks([tick for tick in axes.get_yticks() if max(low - margin, 0) <= tick <= min(high + margin, 100)])

@@ -122,7 +122,7 @@ def _show(axes: Axes, pixels: Picture, x: float, y: float, wrong: bool) -> None:
     image.thumbnail((THUMBNAIL, THUMBNAIL))
     width, height = SIDE * np.array(image.size) / max(image.size)
     x, y = x + (SIDE - width) / 2, y + (SIDE - height) / 2
-    axes.imshow(np.asarray(image), extent=(x, x + width, y + height, y), origin="upper")
+    axes.imshow(np.asarray(image), extent=(x, x + width, y + height, y), origin="upper", interpolation="none")
     colour, thickness = (VERMILION, 1.6) if wrong else ("#BBBBBB", 0.4)
     axes.add_artist(Rectangle((x, y), width, height, fill=False, edgecolor=colour, linewidth=thickness, clip_on=False))
 
@@ -135,7 +135,7 @@ def _check(
             f"The probabilities have shape {probabilities.shape}, for {len(query)} queries and {len(classes)} classes."
             "\nGive a row for each query and a column for each class."
         )
-    if not np.all((probabilities >= 0) & (probabilities <= 1.01)):
+    if np.any((probabilities < 0) | (probabilities > 1.01)):
         raise UserError("Some probabilities are not between 0 and 1.\nIf they are logarithms, take their exponential.")
     for kind, images, given in (("support", support, names), ("query", query, true)):
         if given is not None and len(given) != len(images):

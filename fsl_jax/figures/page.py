@@ -13,7 +13,7 @@ DPI = 200
 # Okabe and Ito's palette, which stays distinct under colour blindness, without its yellow.
 COLOURS = BLUE, VERMILION, *_ = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
 GREY = "#666666"
-LETTERS_PER_INCH, LINE_INCHES = 19, 0.115  # Of a caption.
+LETTERS_PER_INCH, LINE_INCHES = 20, 0.115  # Of a caption.
 
 
 class Page(Figure):

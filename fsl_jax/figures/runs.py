@@ -44,7 +44,7 @@ def draw_all(plan: Plan, variables: Variables, workdir: str | AnyPath) -> dict[s
         figures["curves"] = draw_curves(rows, frozen_steps(plan.config), f"{model}.")
     if adaptation := _draw_adaptation(plan, draw, episode, prediction, classes, caption):
         figures["adaptation"] = adaptation
-    if last_edges(episode, prediction) is not None:
+    if (edges := last_edges(episode, prediction)) is not None and np.isfinite(edges).all():
         figures["similarity"] = _draw_similarity({_name(plan): (plan, variables)})
     return figures
 
@@ -56,6 +56,7 @@ def save_all(plan: Plan, variables: Variables, workdir: str | AnyPath) -> None:
     for name, figure in figures.items():
         for kind in FORMATS:
             write_atomically(folder / f"{name}.{kind}", render(figure, kind))
+            figure.set_layout_engine(None)  # It is laid out now, and doing that again is slow.
 
 
 def of_run(workdir: str | AnyPath, method: Method | None = None) -> dict[str, Figure]:
@@ -83,7 +84,9 @@ def _draw_episode(plan: Plan, draw: Draw, prediction: Prediction, classes: list[
     images, size = plan.final_trial.split.images, plan.network.image_size
     support, query = (np.asarray(centre_crop(images(at), size)) for at in (draw.support, draw.query))  # type: ignore[arg-type]
     names, true_names = ([classes[i] if i >= 0 else None for i in x] for x in (draw.labels, draw.query_labels))
-    return draw_episode(support, names, query, np.exp(prediction.log_probs), classes, true_names, caption)
+    # Evaluation scores a method that returns plain logits just as well, so they are normalised here.
+    probabilities = np.exp(prediction.log_probs - np.logaddexp.reduce(prediction.log_probs, axis=1, keepdims=True))
+    return draw_episode(support, names, query, probabilities, classes, true_names, caption)
 
 
 def _draw_adaptation(
@@ -91,7 +94,7 @@ def _draw_adaptation(
 ) -> Figure | None:
     def extra(name: str, rows: int) -> Float[np.ndarray, "rows dim"] | None:
         value = np.asarray(prediction.extras.get(name, ()))
-        return value if value.shape == (rows, episode.support.shape[1]) else None
+        return value if value.shape == (rows, episode.support.shape[1]) and np.isfinite(value).all() else None
 
     prototypes = extra("prototypes", episode.ways)
     support, query = extra("support", len(episode.support)), extra("query", len(episode.query))
@@ -111,7 +114,7 @@ def _draw_similarity(runs: dict[str, tuple[Plan, Variables]]) -> Figure:
         raise UserError(f"{without[0]} has no edges between queries and supports.\nCompare runs of EGNN or DPGN.")
     # The true class of every support, labelled or not.
     labels = (plan.final_trial.split.labels[draws.support][..., None] == _classes(plan, draws)[:, None]).argmax(-1)
-    caption = f"The last layer's edges on {plan.dataset.title}, in the first {_episode(plan)}s."
+    caption = f"The last layer's edges in the first {_episode(plan)}s of {plan.dataset.title}."
     if hidden := plan.final_trial.shape.unlabelled:
         caption += f" Each class's last {f'{hidden} supports have' if hidden > 1 else 'support has'} no label."
     return draw_similarity(scores, labels, draws.query_labels, caption)

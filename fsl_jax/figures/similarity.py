@@ -41,22 +41,21 @@ def draw_similarity(
 
     notes = [caption, f"Mean over {len(same):,} episode{'s' * (len(same) > 1)}, with images sorted by true class."]
     notes += ["A class's queries vary in number, so they share a column."] * (not _regular(query_labels))
-    page = new_page(min(WIDTH, 0.7 + 2.7 * len(means)), 3.0, *notes)
+    page = new_page(min(WIDTH, 0.7 + 2.7 * len(means)), 3.05, *notes)
     panels = page.subplots(1, len(means), squeeze=False)[0]
     highest = max(np.nanmax(mean) for mean in means.values())
     lowest = min(0, *(np.nanmin(mean) for mean in means.values()))
     for axes, (name, mean) in zip(panels, means.items(), strict=True):
         image = axes.imshow(mean, cmap="viridis", vmin=lowest, vmax=highest, aspect="auto", interpolation="none")
         title = shorten(name, (page.get_figwidth() - 1) / len(means), LARGE)
-        title += f"\nsame class {arrays[name][same].mean():.3g}, other classes {arrays[name][~same].mean():.3g}"
+        title += f"\nsame class {arrays[name][same].mean():.3f}, other classes {arrays[name][~same].mean():.3f}"
         axes.set_title(title, **literal(title, NORMAL))
-        axes.set_box_aspect(1)
         _classes(axes, row_classes, column_classes)
         if max(mean.shape) <= MOST_NUMBERED:
             for (y, x), value in np.ndenumerate(mean):
                 colour = "black" if image.norm(value) > 0.6 else "white"
                 axes.text(x, y, f"{value:.2f}", ha="center", va="center", color=colour, fontsize=SMALL)
-    bar = page.colorbar(image, cax=panels[-1].inset_axes((1.04, 0, 0.05, 1)))
+    bar = page.colorbar(image, ax=panels, pad=0.04 / len(means), aspect=24)
     tidy(bar.ax, y="Mean similarity")
     return page
 

@@ -149,7 +149,7 @@ def test_similarity_is_sorted_by_class_before_the_mean():
     first, second = (axes.images[0] for axes in figure.axes[:2])
     assert first.get_array().tolist() == [[0.5, 10.5]] * 2 + [[1.5, 11.5]] * 2
     assert first.get_clim() == second.get_clim() == (0, 23)
-    assert figure.axes[0].get_title() == "$a$\nsame class 6, other classes 6"
+    assert figure.axes[0].get_title() == "$a$\nsame class 6.000, other classes 6.000"
 
 
 def test_uneven_queries_share_a_column_per_class():

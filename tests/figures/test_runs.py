@@ -5,7 +5,6 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -25,7 +24,7 @@ from tests.helpers import random_episode, tiny_config
 class Mine(Method):
     def __call__(self, episode, train=False):
         means = class_means(episode.support, episode.labels, episode.ways)
-        return Prediction(nn.log_softmax(distance_logits(episode.query, means)))
+        return Prediction(distance_logits(episode.query, means) + 5)  # Not even normalised.
 
 
 class Oracle(Method):
