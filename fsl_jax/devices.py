@@ -22,8 +22,12 @@ Positions = Int[np.ndarray, " rows"]
 Read = Callable[[Positions], np.ndarray]
 
 AXIS = "batch"
-# By default XLA hands convolutions and products to YNNPACK, which runs ours 2 to 7 times slower.
-CPU_COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+CPU_COMPILER_OPTIONS = {
+    # By default XLA hands convolutions and products to YNNPACK, which runs ours 2 to 7 times slower.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    # JAX 0.10 would drop optimisation barriers before it fuses, and Winograd's passes depend on them.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
 
 
 class Batch(struct.PyTreeNode):

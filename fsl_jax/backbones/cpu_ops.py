@@ -9,10 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-Maps = Float[Array, "batch height width channels"]
+from fsl_jax.backbones import winograd
+from fsl_jax.backbones.winograd import Convolved, Kernel, Maps
+
 Pooled = Float[Array, "batch height//2 width//2 channels"]
-Kernel = Float[Array, "3 3 channels features"]
-Convolved = Float[Array, "batch height width features"]
+
+# On an input of fewer numbers, Winograd's transforms cost more than they save.
+WINOGRAD_SIZE = 2**18
 
 
 def max_pool(x: Maps) -> Pooled:
@@ -22,7 +25,8 @@ def max_pool(x: Maps) -> Pooled:
 
 def conv3x3(x: Maps, kernel: Kernel) -> Convolved:
     """3×3 convolution with stride 1 and zero padding 1."""
-    tuned = _patch_conv3x3 if x.shape[-1] <= 3 else _wide_conv3x3
+    large = x.size >= WINOGRAD_SIZE and min(x.shape[1:3]) >= winograd.TILE
+    tuned = _patch_conv3x3 if x.shape[-1] <= 3 else _winograd_conv3x3 if large else _direct_conv3x3
     return lax.platform_dependent(x, kernel, cpu=tuned, default=plain_conv3x3)
 
 
@@ -44,12 +48,17 @@ def _patch_conv3x3(x: Maps, kernel: Kernel) -> Convolved:
     return (patches.T @ kernel.reshape(len(patches), -1)).reshape(batch, height, width, -1)
 
 
+def _winograd_conv3x3(x: Maps, kernel: Kernel) -> Convolved:
+    exact = jnp.promote_types(x.dtype, jnp.float32)
+    return winograd.conv3x3(x.astype(exact), kernel.astype(exact)).astype(x.dtype)
+
+
 @jax.custom_vjp
-def _wide_conv3x3(x: Maps, kernel: Kernel) -> Convolved:
+def _direct_conv3x3(x: Maps, kernel: Kernel) -> Convolved:
     return plain_conv3x3(x, kernel)
 
 
-def _wide_conv3x3_gradients(inputs: tuple[Maps, Kernel], g: Convolved) -> tuple[Maps, Kernel]:
+def _direct_conv3x3_gradients(inputs: tuple[Maps, Kernel], g: Convolved) -> tuple[Maps, Kernel]:
     """The kernel's gradient is a convolution in which batch and channels swap roles."""
     x, kernel = inputs
     # A product with the identity moves the channels first many times faster than a transpose does.
@@ -58,7 +67,7 @@ def _wide_conv3x3_gradients(inputs: tuple[Maps, Kernel], g: Convolved) -> tuple[
     return plain_conv3x3(g, kernel[::-1, ::-1].swapaxes(2, 3)), d_kernel
 
 
-_wide_conv3x3.defvjp(lambda x, kernel: (plain_conv3x3(x, kernel), (x, kernel)), _wide_conv3x3_gradients)
+_direct_conv3x3.defvjp(lambda x, kernel: (plain_conv3x3(x, kernel), (x, kernel)), _direct_conv3x3_gradients)
 
 
 def _windows(x: Maps) -> Float[Array, "batch height//2 2 width//2 2 channels"]:
@@ -67,18 +76,23 @@ def _windows(x: Maps) -> Float[Array, "batch height//2 2 width//2 2 channels"]:
     return even.reshape(batch, height // 2, 2, width // 2, 2, channels)
 
 
+def _corners(x: Maps) -> list[Pooled]:
+    return [_windows(x)[:, :, i, :, j] for i in (0, 1) for j in (0, 1)]
+
+
 @jax.custom_jvp
 def _masked_max_pool(x: Maps) -> Pooled:
-    return _windows(x).max(axis=(2, 4))
+    """Elementwise, which is faster than a reduction. The barrier has it computed once for all its readers."""
+    a, b, c, d = _corners(x)
+    return lax.optimization_barrier(jnp.maximum(jnp.maximum(a, b), jnp.maximum(c, d)))
 
 
 @_masked_max_pool.defjvp
 def _masked_max_pool_jvp(primals: tuple[Maps], tangents: tuple[Maps]) -> tuple[Pooled, Pooled]:
     """Masks by the winner's position, which transposes to one elementwise pass with no scatter."""
     (x,), (tangent,) = primals, tangents
-    pooled = _masked_max_pool(x)
-    a, b, c = (_windows(x)[:, :, i, :, j] == pooled for i, j in ((0, 0), (0, 1), (1, 0)))
+    a, b, c, d = _corners(x)
     # The first of equal elements wins, as in the plain operation.
-    winner = jnp.where(a, 0, jnp.where(b, 1, jnp.where(c, 2, 3)))
+    winner = jnp.where(jnp.maximum(a, b) >= jnp.maximum(c, d), jnp.where(a >= b, 0, 1), jnp.where(c >= d, 2, 3))
     mask = winner[:, :, None, :, None, :] == jnp.arange(4).reshape(2, 1, 2, 1)
-    return pooled, jnp.where(mask, _windows(tangent), 0).sum(axis=(2, 4))
+    return _masked_max_pool(x), jnp.where(mask, _windows(tangent), 0).sum(axis=(2, 4))

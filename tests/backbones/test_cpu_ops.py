@@ -5,7 +5,7 @@ import pytest
 
 from fsl_jax.backbones import cpu_ops
 from fsl_jax.backbones.conv4 import ConvBlock
-from fsl_jax.devices import Devices
+from fsl_jax.devices import CPU_COMPILER_OPTIONS, Devices
 from tests.helpers import assert_trees_close
 
 random = np.random.default_rng(0)
@@ -26,6 +26,18 @@ def test_convolution_matches_the_plain_one(shape):
     x, kernel = random.normal(size=shape), random.normal(size=(3, 3, shape[-1], 5))
     expected = value_and_gradients(cpu_ops.plain_conv3x3, x, kernel)
     assert_trees_close(compiled(cpu_ops.conv3x3, x, kernel), expected, atol=1e-4)
+
+
+def test_large_convolution_matches_the_plain_one_and_keeps_the_batch_sharded():
+    x, kernel = random.normal(size=(32, 13, 10, 64)), random.normal(size=(3, 3, 64, 5))
+    assert x.size >= cpu_ops.WINOGRAD_SIZE
+    devices = Devices.local()
+    run = jax.jit(value_and_gradients, static_argnums=0, compiler_options=CPU_COMPILER_OPTIONS)
+    program = run.lower(cpu_ops.conv3x3, devices.shard(x), kernel).compile()
+    assert "all-gather" not in program.as_text()
+    actual, expected = program(devices.shard(x), kernel), value_and_gradients(cpu_ops.plain_conv3x3, x, kernel)
+    for own, plain in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(own, plain, rtol=0, atol=1e-5 * np.abs(plain).max())
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 8, 4), (2, 7, 5, 3), (1, 2, 3, 1)])
