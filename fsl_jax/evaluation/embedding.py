@@ -1,5 +1,9 @@
 """Running the backbone once over the images that episodes will use."""
 
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -29,9 +33,10 @@ def embed(
     run = devices.jit(_embed_batch, network)
     parts = []
     with Progress(f"Embedding {split.name}", batches.size, "image") as progress:
-        for images in prefetch(lambda batch: devices.load(split.images, batch), batches):
+        loaded = prefetch(lambda batch: devices.load(split.images, batch), batches)
+        for features in one_ahead(run(variables, images) for images in loaded):
             stop_if_asked()
-            parts.append(devices.fetch(run(variables, images)))
+            parts.append(devices.fetch(features))
             progress.advance(size)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(positions)], *parts)
 
@@ -47,6 +52,11 @@ def embed_table(
         return table
 
     return devices.replicate(jax.tree.map(spread, embed(network, variables, split, needed, devices)))
+
+
+def one_ahead(results: Iterable[Any]) -> Iterator[Any]:
+    """Yields each result once the next has been started, so that the devices work while the host fetches."""
+    return (result for result, _ in itertools.pairwise(itertools.chain(results, [None])))
 
 
 def _embed_batch(network: Network, variables: Variables, images: UInt8[Array, "batch store store 3"]) -> Features:

@@ -12,7 +12,7 @@ from fsl_jax.backbones.features import Features
 from fsl_jax.data.dataset import Split
 from fsl_jax.data.episodes import Draw, EpisodeShape, sample_episodes
 from fsl_jax.devices import Devices
-from fsl_jax.evaluation.embedding import embed_table
+from fsl_jax.evaluation.embedding import embed_table, one_ahead
 from fsl_jax.methods.base import Sizes
 from fsl_jax.methods.controls import CONTROLS, INDUCTIVE_CONTROLS
 from fsl_jax.network import Network, Variables, gather
@@ -75,9 +75,9 @@ def play(network: Network, variables: Variables, features: Features, trial: Tria
     run = devices.jit(count_correct, network)
     parts = []
     with Progress(f"Evaluating on {trial.split.name}", trial.episodes, "episode") as progress:
-        for draws in trial.draws(chunk):
+        for counts in one_ahead(run(variables, features, devices.shard(draws)) for draws in trial.draws(chunk)):
             stop_if_asked()
-            parts.append(devices.fetch(run(variables, features, devices.shard(draws))))
+            parts.append(devices.fetch(counts))
             progress.advance(min(chunk, trial.episodes - chunk * (len(parts) - 1)))
     queries = shape.ways * shape.queries
     return jax.tree.map(lambda *counts: 100 * np.concatenate(counts)[: trial.episodes] / queries, *parts)
