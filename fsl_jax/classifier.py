@@ -67,7 +67,7 @@ class Classifier:
         Args:
             joint: a transductive method sees all the images in one graph, as in its evaluation.
         """
-        rows = np.reshape(_readable(self.answers(images, joint)), (-1, len(self.classes)))
+        rows = np.reshape(readable(self.answers(images, joint)), (-1, len(self.classes)))
         return rows[0] if inputs.is_one(images) else rows
 
     def answers(
@@ -103,12 +103,13 @@ class Classifier:
 
 
 def stack(embedded: Iterable[Embedded]) -> Features:
-    if not (features := _readable(embedded)):
+    if not (features := readable(embedded)):
         raise UserError("There are no images.\nGive at least one.")
     return jax.tree.map(lambda *rows: np.stack(rows), *features)
 
 
-def _readable(results: Iterable[tuple[str, Any]]) -> list[Any]:
+def readable(results: Iterable[tuple[str, Any]]) -> list[Any]:
+    """The results, unless some are reasons that an image cannot be used."""
     results = list(results)
     if failures := [f"{origin}: {result}" for origin, result in results if isinstance(result, str)]:
         listed = "\n  ".join([f"{len(failures):,} of {len(results):,} images cannot be used:", *failures[:20]])

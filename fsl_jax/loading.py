@@ -18,22 +18,46 @@ from fsl_jax.methods import Method
 from fsl_jax.model import Model
 from fsl_jax.network import Variables
 from fsl_jax.plan import build_network, describe_method
+from fsl_jax.pretrained import dinov2, pytorch
+from fsl_jax.pretrained.checkpoint import is_checkpoint
 from fsl_jax.training import meta
 
 
-def load(source: str | os.PathLike[str], method: Method | None = None) -> Model:
+def load(source: str | os.PathLike[str], method: Method | None = None, **about: Any) -> Model:
     """Loads a model, and runs no code from any file.
 
     Args:
-        source: a workdir, whose best checkpoint is taken, or a file that `Model.save` wrote.
+        source: `dinov2_small` or a folder of its weights; a workdir, whose best checkpoint is taken;
+            a file that `Model.save` wrote; or a PyTorch checkpoint of FEAT, EGNN or DPGN.
         method: for weights that were trained with a method of your own, that method again.
+        about: what a PyTorch checkpoint does not tell; see `fsl_jax.pretrained.pytorch.load`.
     """
-    path = as_path(os.fspath(source))
+    path = None if source == dinov2.NAME else _existing(os.fspath(source))
+    imported = path is not None and is_checkpoint(path)
+    if about and not imported:
+        raise UserError(f"{source} is not a PyTorch checkpoint.\nLeave out {some([f'{name}=' for name in about])}.")
+    if path is None or _holds_dinov2(path):
+        config, variables = dinov2.load(path)
+    elif imported:
+        config, variables = pytorch.load(path, **about)
+    else:
+        return _from_workdir(path, method) if path.is_dir() else _from_file(path, method)
+    _check_method(source, None, method)
+    return Model(config, variables)
+
+
+def _existing(source: str) -> AnyPath:
+    path = as_path(source)
     if in_bucket(path):
         check_bucket(path)
     if not path.exists():
-        raise UserError(f"The model {source} does not exist.\nGive a workdir or a saved model.")
-    return _from_workdir(path, method) if path.is_dir() else _from_file(path, method)
+        raise UserError(f"The model {source} does not exist.\nGive {dinov2.NAME}, a workdir or a saved model.")
+    return path
+
+
+def _holds_dinov2(path: AnyPath) -> bool:
+    """A workdir may hold a saved model under the same file name."""
+    return path.is_dir() and (path / dinov2.FILE).exists() and meta.steps_done(path) is None
 
 
 def _from_workdir(path: AnyPath, method: Method | None) -> Model:
@@ -54,12 +78,7 @@ def _from_file(path: AnyPath, method: Method | None) -> Model:
 
 def _config(path: AnyPath, settings: dict[str, Any], method: Method | None) -> ConfigDict:
     """A field that is newer than the stored settings had its default."""
-    trained, given = settings.get("custom_method"), describe_method(method)
-    if trained != given:
-        remedy = "Define it, and pass it to fsl_jax.load as method=." if trained else "Leave out method=."
-        raise UserError(
-            f"{path} was trained with {trained or 'a built-in method'}, not {given or 'a built-in'}.\n{remedy}"
-        )
+    _check_method(path, settings.get("custom_method"), method)
     config = default_config()
     fields = {name: value for name, value in settings.items() if name not in workdir.NOT_FIELDS}
     if newer := sorted(fields.keys() - flatten(config).keys()):
@@ -67,6 +86,13 @@ def _config(path: AnyPath, settings: dict[str, Any], method: Method | None) -> C
     config.update_from_flattened_dict({name: tuple(x) if isinstance(x, list) else x for name, x in fields.items()})
     check_config(config)
     return config
+
+
+def _check_method(source: object, trained: str | None, method: Method | None) -> None:
+    if trained != (given := describe_method(method)):
+        remedy = "Define it, and pass it to fsl_jax.load as method=." if trained else "Leave out method=."
+        trained, given = (name or "a built-in method" for name in (trained, given))
+        raise UserError(f"{source} was trained with {trained}, not {given}.\n{remedy}")
 
 
 def _shapes(variables: Variables) -> dict[str, tuple[int, ...]]:

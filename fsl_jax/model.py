@@ -17,10 +17,10 @@ from ml_collections import ConfigDict, FrozenConfigDict
 
 from fsl_jax import model_file
 from fsl_jax.backbones.features import Features
-from fsl_jax.classifier import Classifier, Embedded, stack
+from fsl_jax.classifier import Classifier, Embedded, readable, stack
 from fsl_jax.data import inputs
 from fsl_jax.data.augment import centre_crop
-from fsl_jax.data.decoding import decode_all
+from fsl_jax.data.decoding import decode_as
 from fsl_jax.data.inputs import OneImage
 from fsl_jax.devices import Devices
 from fsl_jax.errors import UserError
@@ -65,6 +65,12 @@ class Model:
         features = np.asarray(stack(self.embed_each(images)).last)
         return features[0] if inputs.is_one(images) else features
 
+    def pixels(self, images: OneImage | Iterable[OneImage]) -> UInt8[np.ndarray, "*images size size 3"]:
+        """The images as the network sees them: upright, resized and cropped."""
+        decoded = readable((sample.origin, x) for sample, x in decode_as(inputs.samples(images), self.config.data))
+        seen: Any = [centre_crop(image.pixels[None], self.config.data.image_size)[0] for image in decoded]
+        return seen[0] if inputs.is_one(images) else np.array(seen)
+
     def fit(self, support: OneImage | Iterable[OneImage], labels: Iterable[Hashable] | None = None) -> Classifier:
         """A classifier from a folder of class folders, or from images and their labels. No weight changes.
 
@@ -88,7 +94,7 @@ class Model:
         data, run = self.config.data, self.devices.jit(_embed, self.network)
         side = data.store_size or data.image_size
         size = max(CPU_PIXELS // data.image_size**2, 1) if self.devices.on_cpu else ACCELERATOR_BATCH
-        decoded = decode_all(inputs.samples(images), side)
+        decoded = decode_as(inputs.samples(images), data)
         while batch := list(itertools.islice(decoded, size)):
             # Always a whole batch, so that one compiled shape serves any number of images.
             pixels = np.zeros((size, side, side, 3), np.uint8)

@@ -114,6 +114,7 @@ def test_every_form_of_an_image_gives_the_same_features(hgnn, queries, tmp_path)
     np.testing.assert_allclose(hgnn.embed(np.stack([pixels] * 3)), hgnn.embed(forms[:3]), atol=1e-6)
     np.testing.assert_array_equal(hgnn.embed(pixels[..., 0]), hgnn.embed(pixels[..., [0, 0, 0]]))
     np.testing.assert_array_equal(turned, np.rot90(pixels))
+    np.testing.assert_array_equal(hgnn.pixels(np.pad(pixels, ((2, 2), (9, 9), (0, 0)))), pixels)
 
 
 @pytest.mark.parametrize(
@@ -147,6 +148,7 @@ def test_a_bad_support_is_named(hgnn, photos, support, queries):
     refused("5 images and 2 labels", queries, "ab")
     refused("only the class 'a'", queries, "aaaaa")
     refused("not labels: nan", queries[:3], ["a", "b", np.nan])
+    refused("the limit is 2,000", ["never read.png"] * 2001, range(2001))
     refused("has no class", support / NAMES[0])
     refused("is not a folder", queries[0])
     refused("tied to the 3 supports", support, model=random_model(photos, "method=dpgn"))
@@ -219,9 +221,19 @@ def test_a_file_of_another_kind_is_named(change, message, saved, tmp_path):
 
 def test_what_is_no_model_is_named(saved, tmp_path):
     (tmp_path / "cut").write_bytes(saved.read_bytes()[:-1])
-    for source, message in {"cut": "not a whole", "nothing": "does not exist", "": "no trained model"}.items():
+    (tmp_path / "cut.pth").write_bytes(b"PK\x03\x04")
+    for source, message in {
+        "cut": "not a whole",
+        "none": "not exist",
+        "": "no trained",
+        "cut.pth": "cut short",
+    }.items():
         with pytest.raises(UserError, match=message):
             fsl_jax.load(tmp_path / source)
+    with pytest.raises(UserError, match="not hold the weights of dinov2_small"):
+        fsl_jax.load(saved.parent)
+    with pytest.raises(UserError, match="Leave out atrm="):
+        fsl_jax.load(saved, atrm=True)
 
 
 class Projected(Method):

@@ -43,5 +43,5 @@ class GNN(DenseGraphMethod):
         if sizes.ways != trained.ways:
             raise UserError(
                 f"GNN's weights are tied to the {trained.ways} ways that it trains with, so it cannot take "
-                f"{sizes.ways}.\nLeave eval.ways unset, or train another model."
+                f"{sizes.ways}.\nKeep to {trained.ways} classes (eval.ways), or train another model."
             )

@@ -7,11 +7,14 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from fsl_jax.methods.base import Episode, Method, Prediction
+from fsl_jax.errors import UserError
+from fsl_jax.methods.base import Episode, Method, Prediction, Sizes
 from fsl_jax.methods.losses import cross_entropy, symmetric_kl
 from fsl_jax.methods.prototypes import class_means, distance_logits
 
 ADJACENCIES = ("mlp", "dot")
+# The instance graph holds features for every pair of supports.
+MOST_SUPPORTS = 2_000
 
 Nodes = Float[Array, "nodes dim"]
 Neighbours = Float[Array, "neighbours dim"]
@@ -103,6 +106,14 @@ class IGNN(GraphMethod):
         logits = distance_logits(query, prototypes, self.distance, self.temperature)
         return Prediction(nn.log_softmax(logits), {"support": support, "query": query})  # Eq. 7
 
+    @nn.nowrap
+    def check(self, sizes: Sizes, trained: Sizes) -> None:
+        if sizes.supports > MOST_SUPPORTS:
+            raise UserError(
+                f"The instance graph would have {sizes.supports:,} supports; the limit is {MOST_SUPPORTS:,}.\n"
+                "Use fewer images of each class, or a method that takes class means, such as pgnn."
+            )
+
 
 class HGNN(GraphMethod):
     """Both graphs, each with its own weights. The prediction is the mean of their probabilities.
@@ -130,3 +141,7 @@ class HGNN(GraphMethod):
         classification = cross_entropy(pgnn, query_labels) + cross_entropy(ignn, query_labels)  # Eq. 8 and 9
         consistency = symmetric_kl(pgnn, ignn)  # Eq. 10
         return (classification + self.consistency_weight * consistency).mean()  # Eq. 11
+
+    @nn.nowrap
+    def check(self, sizes: Sizes, trained: Sizes) -> None:
+        IGNN(parent=None).check(sizes, trained)
