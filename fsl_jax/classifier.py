@@ -19,6 +19,7 @@ from fsl_jax.evaluation.episodic import sizes
 from fsl_jax.methods.base import Sizes
 from fsl_jax.network import Network, Variables, gather
 from fsl_jax.plan import episode_shape
+from fsl_jax.progress import say
 
 if TYPE_CHECKING:
     from fsl_jax.model import Model
@@ -78,6 +79,9 @@ class Classifier:
         if joint and not inputs.is_one(images):
             images = list(images)  # type: ignore[arg-type]
             _check(self.model, Sizes(len(self.classes), len(self.labels), len(images)))
+            # ATRM's attention weights shrink as a graph grows, and its batch norm does not follow them.
+            if len(images) > 2 * (trained := sizes(episode_shape(self.model.config)).queries):
+                say(f"warning: The model trained on {trained} queries at once, and may fail badly on {len(images):,}.")
         embedded = self.model.embed_each(images)
         while chunk := list(itertools.islice(embedded, None if joint else size)):
             good = [features for _, features in chunk if not isinstance(features, str)]

@@ -93,6 +93,11 @@ def test_an_answer_depends_on_no_other_image_unless_joint(name, support, queries
     assert classifier.predict([]) == []
 
 
+def test_a_graph_far_larger_than_in_training_is_warned_of(egnn, support, queries, capsys):
+    egnn.fit(support).predict([*queries, *queries[:2]], joint=True)
+    assert "trained on 3 queries at once, and may fail badly on 7" in capsys.readouterr().err
+
+
 def test_a_folder_is_its_images_and_labels_in_any_order_with_uneven_shots(hgnn, support, queries):
     (support / NAMES[0] / "0.png").unlink()
     write_classes(support / NAMES[1], ["older"], images=1)
