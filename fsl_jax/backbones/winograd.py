@@ -42,7 +42,8 @@ def _gradients(inputs: tuple[Maps, Kernel], g: Convolved) -> tuple[Maps, Kernel]
     (x, kernel), g = lax.optimization_barrier((inputs, g))
     spectra = _to_spectra(g, B.T)
     mirrored, pull_back = jax.vjp(lambda kernel: _kernel_spectra(kernel, G[:, ::-1]), kernel)
-    return _to_maps(spectra @ mirrored.mT, x.shape), *pull_back(_to_spectra(x, A).mT @ spectra)
+    (d_kernel,) = pull_back(_to_spectra(x, A).mT @ spectra)
+    return _to_maps(spectra @ mirrored.mT, x.shape), d_kernel
 
 
 conv3x3.defvjp(lambda x, kernel: (conv3x3(x, kernel), (x, kernel)), _gradients)
