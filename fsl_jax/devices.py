@@ -23,8 +23,10 @@ Read = Callable[[Positions], np.ndarray]
 
 AXIS = "batch"
 CPU_COMPILER_OPTIONS = {
-    # By default XLA hands convolutions and products to YNNPACK, which runs ours 2 to 7 times slower.
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
+    # By default XLA also hands convolutions to YNNPACK, which runs ours slower. It keeps sums and plain products.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE,LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    # Where there is AVX-512, XLA would use half of each register.
+    "xla_cpu_prefer_vector_width": 512,
     # JAX 0.10 would drop optimisation barriers before it fuses, and Winograd's passes depend on them.
     "xla_disable_hlo_passes": "cse_barrier_expander",
 }
