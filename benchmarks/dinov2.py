@@ -6,11 +6,12 @@ Both sides start from the files, compute in float32 and take turns in one proces
 """
 
 import argparse
-import statistics
+import itertools
 import time
 from collections.abc import Callable
 from importlib import metadata
 
+import flax.linen as nn
 import jax
 import numpy as np
 import torch
@@ -18,11 +19,15 @@ import transformers
 from PIL import Image
 
 from benchmarks.cases import OURS
+from fsl_jax.data.augment import centre_crop
+from fsl_jax.data.decoding import decode_as
+from fsl_jax.data.inputs import samples
 from fsl_jax.devices import keep_freed_memory
 from fsl_jax.model import Model
+from fsl_jax.network import Network
 from fsl_jax.pretrained import dinov2
 
-BATCH_SIZES = (1, 4, 16)
+BATCH_SIZES = (1, 4, 12)
 
 Embed = Callable[[list[str]], np.ndarray]
 
@@ -34,23 +39,37 @@ def main() -> None:
     parser.add_argument("photos", nargs="+", help="upright and opaque, since Transformers ignores EXIF and alpha")
     parser.add_argument("--rounds", type=int, default=5)
     flags = parser.parse_args()
+    photos = flags.photos
     jax.config.update("jax_platforms", "cpu")
     keep_freed_memory()
     print(", ".join(f"{name} {metadata.version(name)}" for name in ("jax", "torch", "transformers")))
 
+    model = Model(*dinov2.load())
     network = transformers.Dinov2Model.from_pretrained(dinov2.REPOSITORY, revision=dinov2.REVISION).eval()
-    contenders: dict[str, Embed] = {OURS: Model(*dinov2.load()).embed}
-    contenders |= {f"Transformers, batch {size}": theirs(network, size) for size in BATCH_SIZES}
-    features = {name: embed(flags.photos) for name, embed in contenders.items()}
-    rounds = [{name: rate(embed, flags.photos) for name, embed in contenders.items()} for _ in range(flags.rounds)]
+    pairs = {f"batches of {size}": (ours(model, size), theirs(network, size)) for size in BATCH_SIZES}
+    differences = {name: np.abs(own(photos) - other(photos)).max() for name, (own, other) in pairs.items()}
+    rounds = [
+        {name: [rate(side, photos) for side in pair] for name, pair in pairs.items()} for _ in range(flags.rounds)
+    ]
 
-    row = "{:24}{:>20}{:>10}{:>24}".format
-    print(row("", "largest difference", "images/s", f"{OURS} is (range)"))
-    for name in contenders:
-        ratios = [rates[OURS] / rates[name] for rates in rounds]
-        lead = f"{statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
-        difference = np.abs(features[name] - features[OURS]).max()
-        print(row(name, f"{difference:.1e}", f"{statistics.median(rates[name] for rates in rounds):.1f}", lead))
+    row = "{:16}{:>20}{:>10}{:>14}{:>24}".format
+    print(row("images/s", "largest difference", OURS, "Transformers", f"{OURS} is (range)"))
+    for name, difference in differences.items():
+        own, other = np.transpose([rates[name] for rates in rounds])
+        lead = f"{np.median(own / other):.2f}× ({min(own / other):.2f}–{max(own / other):.2f})"
+        print(row(name, f"{difference:.1e}", f"{np.median(own):.1f}", f"{np.median(other):.1f}", lead))
+
+
+def ours(model: Model, batch_size: int) -> Embed:
+    run, size = model.devices.jit(nn.apply(Network.embed, model.network)), model.network.image_size
+
+    def embed(photos: list[str]) -> np.ndarray:
+        pixels, parts = (image.pixels for _, image in decode_as(samples(photos), model.config.data)), []
+        while batch := list(itertools.islice(pixels, batch_size)):
+            parts.append(run(model.variables, centre_crop(np.stack(batch), size)).last)
+        return np.concatenate(parts)
+
+    return embed
 
 
 def theirs(network: torch.nn.Module, batch_size: int) -> Embed:

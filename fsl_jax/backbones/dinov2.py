@@ -37,7 +37,7 @@ class Block(nn.Module):
 
         y, x = nn.LayerNorm(EPSILON, name="norm1")(x), x[:, :keep]
         query, key, value = heads("query", y[:, :keep]), heads("key", y), heads("value", y)
-        weights = nn.softmax((query @ key.mT).astype(x.dtype) / query.shape[-1] ** 0.5)
+        weights = nn.softmax((query / query.shape[-1] ** 0.5 @ key.mT).astype(x.dtype))
         y = (weights.astype(value.dtype) @ value).swapaxes(1, 2).reshape(x.shape)
         x += self.param("gain1", ZEROS, (width,)) * linear("out", y, width)
         y = linear("expand", nn.LayerNorm(EPSILON, name="norm2")(x), 4 * width)
@@ -68,13 +68,15 @@ class DINOv2(Backbone):
     @nn.compact
     def __call__(self, images: Images, train: bool = False) -> Features:
         batch, rows, columns = len(images), images.shape[1] // PATCH, images.shape[2] // PATCH
-        pixels = normalise(images[:, : rows * PATCH, : columns * PATCH], self.mean, self.std)
-        patches = pixels.reshape(batch, rows, PATCH, columns, -1).swapaxes(2, 3).reshape(batch, rows * columns, -1)
+        patches = images[:, : rows * PATCH, : columns * PATCH].reshape(batch, rows, PATCH, columns, -1).swapaxes(2, 3)
+        patches = normalise(patches.reshape(batch, rows * columns, -1, 3), self.mean, self.std)
+        patches = patches.reshape(batch, rows * columns, -1)
         x = nn.Dense(self.width, dtype=self.dtype, kernel_init=ZEROS, name="patches")(patches)
 
         positions = self.param("positions", ZEROS, (self.grid, self.grid, self.width))
         down, across = _bicubic(self.grid, rows), _bicubic(self.grid, columns)
-        x += jnp.einsum("ri,cj,ijd->rcd", down, across, positions, precision="highest").reshape(-1, self.width)
+        positions = jnp.tensordot(down, positions, 1, precision="highest")
+        x += jnp.matmul(across, positions, precision="highest").reshape(-1, self.width)
         token = self.param("class_token", ZEROS, (self.width,))
         x = jnp.concatenate([jnp.broadcast_to(token, (batch, 1, self.width)), x], axis=1)
 
