@@ -57,7 +57,7 @@ def parse() -> argparse.Namespace:
 def table(name: str, results: dict[str, Result], peak: float) -> str:
     """Medians over the rounds. Every contender is credited with the FLOPs of eager PyTorch's model."""
     unit, flops = CASES[name].unit, max(result.flops_per_item for result in results.values())
-    row = "{:22}{:>10}{:>12}{:>24}{:>9}{:>10}{:>9}".format
+    row = "{:22}{:>10}{:>12}{:>26}{:>9}{:>10}{:>9}".format
     lines = [row(name, "per step", f"{unit}/s", f"{OURS} is (range)", "compile", "memory", "of peak")]
     for contender, result in results.items():
         ratios = results[OURS].ratios(result)
