@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 import fsspec
 from etils import epath
+from etils.epath.backend import fsspec_backend
 
 from fsl_jax.errors import UserError
 
@@ -27,13 +28,17 @@ def as_path(text: str | AnyPath) -> AnyPath:
         return epath.Path(text)
     if re.match(r"[a-z][a-z\d]+:/", str(text), re.IGNORECASE):
         raise UserError(f"{text} is neither a local path nor in Cloud Storage.\nWrite a bucket as gs://BUCKET/PATH.")
-    return Path(text).expanduser().resolve()
+    path = Path(text).expanduser()
+    # A link keeps its own name, whose suffix may be all that tells its kind.
+    return path.parent.resolve() / path.name if path.is_file() else path.resolve()
 
 
 def check_bucket(path: str | AnyPath) -> None:
     """Refuses a bucket that is not there or not ours, which would otherwise pass for an empty folder."""
     bucket = str(path).removeprefix(PREFIX).partition("/")[0]
     try:
+        # Another machine may have written there since this process last looked.
+        fsspec_backend.fs(path).invalidate_cache()
         fsspec.filesystem("gs", use_listings_cache=False).ls(bucket)
     except Exception as error:  # The client's errors share no other base.
         raise UserError(

@@ -6,7 +6,6 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -142,4 +141,4 @@ def _probabilities(
     network: Network, variables: Variables, features: Features, draws: Draw
 ) -> Float[Array, "episodes query ways"]:
     prediction: Any = network.apply(variables, gather(features, draws))
-    return jnp.exp(prediction.log_probs)
+    return jax.nn.softmax(prediction.log_probs)

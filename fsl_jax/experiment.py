@@ -52,7 +52,8 @@ def run(
         KeyboardInterrupt: on Ctrl-C or SIGTERM, once the step that was reached is saved.
     """
     devices, workdir = Devices.all(), as_path(workdir)
-    hosts.check_same(flatten(config) | {"data.path": None, "--mode": mode, "their fsl_jax version": __version__})
+    others = {"--mode": mode, "the method passed in": describe_method(method), "their fsl_jax version": __version__}
+    hosts.check_same(flatten(config) | others | {"data.path": None})
     if mode not in MODES:
         raise unknown("mode", mode, MODES)
     check_config(config)
@@ -146,7 +147,8 @@ def _report(plan: Plan, workdir: AnyPath, method: str, data_seconds: float) -> d
 @hosts.on_leader
 def _draw(plan: Plan, variables: Variables, workdir: AnyPath) -> None:
     alone = dataclasses.replace(plan, devices=Devices.local(1))
-    figures.save_all(alone, alone.devices.replicate(variables), workdir)
+    with preemption.held():  # The leader must not stop without the others.
+        figures.save_all(alone, alone.devices.replicate(variables), workdir)
 
 
 @hosts.on_leader

@@ -4,10 +4,11 @@
 the same order. With one process they cost nothing.
 """
 
+import contextlib
 import contextvars
 import functools
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -21,7 +22,7 @@ Result = TypeVar("Result")
 
 NAMING = "--coordinator=HOST:PORT, --processes=N and --process=0 to N − 1"
 LOOPBACK = ("localhost:", "127.", "[::1]:")
-_leading = contextvars.ContextVar("leading", default=False)
+_alone = contextvars.ContextVar("alone", default=False)
 
 
 def join(coordinator: str | None = None, processes: int | None = None, process: int | None = None) -> None:
@@ -44,12 +45,22 @@ def join(coordinator: str | None = None, processes: int | None = None, process: 
 
 
 def several() -> bool:
-    """Whether other processes take part here. Inside `on_leader` none does."""
-    return jax.distributed.is_initialized() and jax.process_count() > 1 and not _leading.get()
+    """Whether other processes take part here. Inside `alone` none does."""
+    return jax.distributed.is_initialized() and jax.process_count() > 1 and not _alone.get()
 
 
 def is_leader() -> bool:
     return not several() or jax.process_index() == 0
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """In here this process acts as if it were the only one."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 def on_leader(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -60,11 +71,7 @@ def on_leader(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
         if not several():
             return function(*args, **kwargs)
 
-        def lead() -> Result:
-            _leading.set(True)
-            return function(*args, **kwargs)
-
-        return _broadcast(on_each(lambda: contextvars.copy_context().run(lead) if is_leader() else None), 0)
+        return _broadcast(on_each(lambda: alone()(function)(*args, **kwargs) if is_leader() else None), 0)
 
     return shared
 

@@ -8,7 +8,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from ml_collections import ConfigDict
 
-from fsl_jax import model_file, workdir
+from fsl_jax import hosts, model_file, workdir
 from fsl_jax.buckets import AnyPath, as_path, check_bucket, in_bucket
 from fsl_jax.config.checks import check_config
 from fsl_jax.config.fields import default_config, flatten
@@ -23,6 +23,7 @@ from fsl_jax.pretrained.checkpoint import is_checkpoint
 from fsl_jax.training import meta
 
 
+@hosts.alone()
 def load(source: str | os.PathLike[str], method: Method | None = None, **about: Any) -> Model:
     """Loads a model, and runs no code from any file.
 

@@ -15,8 +15,8 @@ from fsl_jax.experiment import MODES, run
 def main(arguments: list[str] | None = None) -> None:
     with command.plain_exits("Stopped. The same command resumes from the last checkpoint."):
         flags, overrides = command.parse(_parser(), arguments)
-        config = load_config(flags.config, overrides)
         _join(flags)
+        config = hosts.on_each(lambda: load_config(flags.config, overrides))
         # One of several processes must not leave alone, even before there is anything to save.
         with preemption.deferring() if hosts.several() else contextlib.nullcontext():
             results = run(config, flags.workdir or _default_workdir(flags.config), flags.mode)

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +82,10 @@ class Model:
                     "The images have no labels.\nCall fit(images, labels), or fit(folder of class folders)."
                 )
             support, labels = inputs.class_folders(Path(support).expanduser())
+        if isinstance(labels, str | bytes | Mapping | Set) or isinstance(support, Set):
+            raise UserError(
+                "Images and labels must be in the same order.\nGive each as a list, not text, a set or a dict."
+            )
         images: Any = [support] if inputs.is_one(support) else list(support)  # type: ignore[arg-type]
         return Classifier.fit(self, images, list(labels))
 

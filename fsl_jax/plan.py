@@ -73,6 +73,8 @@ def describe_method(method: Method | None) -> str | None:
     """A user's own method by its class and settings, as workdirs and saved models record it."""
     if method is None:
         return None
+    if not isinstance(method, Method):
+        raise UserError(f"method is {method!r}.\nGive an instance of a subclass of fsl_jax.methods.Method.")
     names = [field.name for field in dataclasses.fields(method) if field.name not in ("name", "parent", "axis_name")]
     settings = ", ".join(f"{name}={getattr(method, name)!r}" for name in names)
     # A function's address is another in each process.
@@ -80,8 +82,6 @@ def describe_method(method: Method | None) -> str | None:
 
 
 def build_network(config: ConfigDict, devices: Devices, method: Method | None = None) -> Network:
-    if not isinstance(method, Method | None):
-        raise UserError(f"method is {method!r}.\nGive an instance of a subclass of fsl_jax.methods.Method.")
     dtype = config.backbone.dtype
     dtype = ("float32" if devices.on_cpu else "bfloat16") if dtype == "auto" else dtype
     statistics = NORMALISATIONS[config.backbone.normalisation]

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fsl_jax import command
-from fsl_jax.data.inputs import images_under
+from fsl_jax.data.images import SUFFIXES
+from fsl_jax.data.trees import walk
 from fsl_jax.errors import UserError, some
 from fsl_jax.loading import load
 from fsl_jax.progress import say
@@ -19,21 +20,16 @@ def main(arguments: list[str] | None = None) -> None:
     with command.plain_exits("Stopped."):
         classifier = load(flags.model).fit(flags.support)
         say(f"{len(classifier.labels):,} examples of {some(classifier.classes)}")
-        failures, empty = 0, list[str]()
-        for image, answer in classifier.answers(_images(flags.images, empty), flags.joint):
+        problems: list[OSError] = []
+        for image, answer in classifier.answers(_images(flags.images, problems), flags.joint):
             if isinstance(answer, str):
-                say(f"error: {image}: {answer}")
-                failures += 1
+                problems.append(OSError(f"{image}: {answer}"))
                 continue
             probabilities = {name: float(f"{p:.7g}") for name, p in zip(classifier.classes, answer, strict=True)}
             line = {"image": image, "label": classifier.classes[answer.argmax()], "probabilities": probabilities}
             print(json.dumps(line, ensure_ascii=False), flush=True)
-        if empty:
-            raise UserError(
-                f"These folders hold no images: {some(empty)}.\nAnything else that could be read is answered."
-            )
-        if failures:
-            raise UserError(f"{failures:,} of the images could not be read.\nThe others are answered.")
+        if problems:
+            raise UserError("\n  ".join(["These could not be read; all others are answered:", *map(str, problems)]))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -45,14 +41,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _images(names: list[str], empty: list[str]) -> Iterator[str | Path]:
-    """Each file, and the images in each folder. Folders without any are added to `empty`."""
+def _images(names: list[str], problems: list[OSError]) -> Iterator[str | Path]:
+    """Each file, and the images in each folder. A folder that is closed or has none adds to `problems`."""
     for name in names:
-        path, image = Path(name).expanduser(), None
-        for image in images_under(path) if path.is_dir() else [name]:
-            yield image
-        if image is None:
-            empty.append(name)
+        folder, found, others = Path(name).expanduser(), False, []
+        if not folder.is_dir():
+            yield name
+            continue
+        for file, *_ in walk(folder, closed=problems):
+            if file.lower().endswith(SUFFIXES):
+                found = True
+                yield folder / file
+            else:
+                others.append(file)
+        if others:
+            say(f"Leaving out what is not named as an image in {name}: {some(others)}.")
+        if not found:
+            problems.append(OSError(f"{name}: it holds no images"))
 
 
 if __name__ == "__main__":

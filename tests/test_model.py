@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import os
 import shutil
 
 import flax.linen as nn
@@ -94,8 +95,8 @@ def test_an_answer_depends_on_no_other_image_unless_joint(name, support, queries
 
 
 def test_a_graph_far_larger_than_in_training_is_warned_of(egnn, support, queries, capsys):
-    egnn.fit(support).predict([*queries, *queries[:2]], joint=True)
-    assert "trained on 3 queries at once, and may fail badly on 7" in capsys.readouterr().err
+    egnn.fit(support).predict(queries * 4, joint=True)
+    assert "trained on 9 queries at once, and may fail badly on 20" in capsys.readouterr().err
 
 
 def test_a_folder_is_its_images_and_labels_in_any_order_with_uneven_shots(hgnn, support, queries):
@@ -150,8 +151,11 @@ def test_a_bad_support_is_named(hgnn, photos, support, queries):
             model.fit(*arguments)
 
     refused("have no labels", queries)
-    refused("5 images and 2 labels", queries, "ab")
-    refused("only the class 'a'", queries, "aaaaa")
+    refused("5 images and 2 labels", queries, ["a", "b"])
+    refused("only the class 'a'", queries, ["a"] * 5)
+    refused("not text, a set or a dict", queries[:3], "cat")
+    refused("not text, a set or a dict", set(queries[:2]), [0, 1])
+    refused("splits, not classes: test, train", write_classes(support.parent / "all", ["train/a", "test/a"]))
     refused("not labels: nan", queries[:3], ["a", "b", np.nan])
     refused("the limit is 2,000", ["never read.png"] * 2001, range(2001))
     refused("has no class", support / NAMES[0])
@@ -169,7 +173,7 @@ def test_the_same_shapes_compile_once(hgnn, saved, support, queries, caplog):
     with jax.log_compiles():
         again.fit(support).predict(queries[:2])
         assert "Compiling" not in caplog.text
-        again.fit(queries, "aabbb").predict(queries)
+        again.fit(queries, list("aabbb")).predict(queries)
         assert "Compiling" in caplog.text
 
 
@@ -182,21 +186,29 @@ def test_a_model_cannot_be_changed(hgnn):
         hgnn.variables["params"]["backbone"] = {}
 
 
-def test_the_command_answers_what_it_can_from_a_saved_model(hgnn, saved, support, queries, photos, tmp_path, capsys):
+def test_the_command_answers_what_it_can(hgnn, saved, support, queries, photos, tmp_path, capsys, monkeypatch):
     assert str(photos).encode() not in saved.read_bytes()
     (tmp_path / "new").mkdir()
     (tmp_path / "new/0 cut.png").write_bytes(b"\x89PNG")
     shutil.copy(queries[1], tmp_path / "new/1 ü.PNG")
-    with pytest.raises(SystemExit, match="1 of the images could not be read"):
+    (tmp_path / "new/2.dng").touch()
+    (closed := tmp_path / "new/0 closed").mkdir()
+
+    def scandir(folder, scandir=os.scandir):
+        # Permissions do not stop root, who may be running this.
+        return scandir(closed / "refused" if folder == str(closed) else folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(SystemExit, match=r"(?s)0 closed.*0 cut\.png: not an image"):
         predict.main([str(queries[0]), f"--model={saved}", f"--support={support}", str(tmp_path / "new")])
     out, progress = capsys.readouterr()
     lines, classifier = list(map(json.loads, out.splitlines())), hgnn.fit(support)
-    assert "0 cut.png: not an image" in progress and "猫" in out
+    assert "2.dng" in progress and "猫" in out
     assert [line["image"] for line in lines] == [str(queries[0]), str(tmp_path / "new/1 ü.PNG")]
     assert [line["label"] for line in lines] == classifier.predict(queries[:2])
     found = [[line["probabilities"][name] for name in NAMES] for line in lines]
     np.testing.assert_allclose(found, classifier.predict_proba(queries[:2]), atol=1e-6)
-    with pytest.raises(SystemExit, match="hold no images"):
+    with pytest.raises(SystemExit, match="holds no images"):
         predict.main([f"--model={saved}", f"--support={support}", str(saved.parent)])
 
 
@@ -226,7 +238,8 @@ def test_a_file_of_another_kind_is_named(change, message, saved, tmp_path):
 
 def test_what_is_no_model_is_named(saved, tmp_path):
     (tmp_path / "cut").write_bytes(saved.read_bytes()[:-1])
-    (tmp_path / "cut.pth").write_bytes(b"PK\x03\x04")
+    (tmp_path / "blob").write_bytes(b"PK\x03\x04")
+    (tmp_path / "cut.pth").symlink_to("blob")
     for source, message in {
         "cut": "not a whole",
         "none": "not exist",

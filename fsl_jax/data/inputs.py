@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from fsl_jax.data.images import MOST_BYTES, SUFFIXES, Pixels, as_seen
-from fsl_jax.data.sources.sample import Sample
+from fsl_jax.data.sources.sample import SPLIT_NAMES, Sample
 from fsl_jax.data.trees import is_hidden, walk
 from fsl_jax.errors import UserError, some
 from fsl_jax.progress import say
@@ -50,6 +50,11 @@ def class_folders(root: Path) -> tuple[list[Path], list[str]]:
     classes = {folder: list(images_under(folder)) for folder in entries if folder.is_dir()}
     if empty := [folder.name for folder, images in classes.items() if not images]:
         raise UserError(f"These class folders in {root} hold no images: {some(empty)}.\nAdd photos, or remove them.")
+    nested = [folder.name for folder, images in classes.items() if any(image.parent != folder for image in images)]
+    if len(splits := [name for name in nested if name.lower() in SPLIT_NAMES]) > 1:
+        raise UserError(
+            f"{root} holds splits, not classes: {some(splits)}.\nGive one of them, such as {root / splits[0]}."
+        )
     taken = {image for images in classes.values() for image in images}
     if others := [name for name, *_ in walk(root) if root / name not in taken]:
         say(f"Leaving out what is not an image in a class folder: {some(others)}.")

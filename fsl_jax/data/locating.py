@@ -33,7 +33,7 @@ def _source(name: str, path: str, encoding: str) -> Source:
     if path.startswith(TFDS_PREFIX):
         return _files(tfds.prepare(path.removeprefix(TFDS_PREFIX)), encoding)
     if path:
-        source = _remote(path, encoding) if in_bucket(path) else _local(Path(as_path(path)), encoding)
+        source = _remote(path, encoding) if in_bucket(path) else _local(Path(as_path(path)).resolve(), encoding)
         if source is None:
             raise UserError(f"data.path {path} does not exist.\nSet it to the folder or archive of {benchmark.title}.")
         return source

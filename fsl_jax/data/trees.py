@@ -62,19 +62,33 @@ def entry(folder: Path, name: str) -> Entry:
     return name, stat.st_size, stat.st_mtime_ns
 
 
-def walk(folder: Path | str, prefix: str = "", parents: tuple[str, ...] = ()) -> Iterator[Entry]:
-    """The visible files, in a fixed order. Follows links, except those that lead back to a folder above."""
+def walk(
+    folder: Path | str, prefix: str = "", parents: tuple[str, ...] = (), closed: list[OSError] | None = None
+) -> Iterator[Entry]:
+    """The visible files, in a fixed order. Follows links, except those that lead back to a folder above.
+
+    Args:
+        closed: collects the errors of folders that cannot be listed, which are otherwise raised.
+    """
     real = os.path.realpath(folder)
     if real in parents:
         return
-    for found in sorted(os.scandir(folder), key=lambda found: found.name):
+    try:
+        listing = sorted(os.scandir(folder), key=lambda found: found.name, reverse=True)
+    except OSError as error:
+        if closed is None:
+            raise
+        closed.append(error)
+        return
+    while listing:
+        found = listing.pop()  # An entry holds on to its statistics, which add up in a large folder.
         if is_hidden(found.name):
             continue
         if found.is_file():
             stat = found.stat()
             yield prefix + found.name, stat.st_size, stat.st_mtime_ns
         elif found.is_dir():
-            yield from walk(found.path, f"{prefix}{found.name}/", (*parents, real))
+            yield from walk(found.path, f"{prefix}{found.name}/", (*parents, real), closed)
         elif not os.path.exists(found):
             yield prefix + found.name, 0, 0  # A broken link, which reading will report.
 
