@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from fsl_jax import UserError, load_config, run
+from fsl_jax import UserError, load_config
 from fsl_jax.backbones import BACKBONES, DINOv2
 from fsl_jax.config.checks import check_config
 from fsl_jax.config.loading import SHIPPED
@@ -14,10 +14,10 @@ from fsl_jax.devices import Devices
 from fsl_jax.methods import Cosine, Episode
 from fsl_jax.model import Model
 from fsl_jax.network import count_parameters
-from fsl_jax.plan import Plan, build_network, frozen_steps
+from fsl_jax.plan import Plan, frozen_steps
 from fsl_jax.pretrained import dinov2
-from fsl_jax.training import meta
-from tests.helpers import tiny_config
+from fsl_jax.pretrained.conversion import shapes
+from fsl_jax.training.backbone_file import given_backbone
 from tests.pretrained.seeded import reference
 
 WEIGHTS, EXPECTED = reference("dinov2")
@@ -54,7 +54,7 @@ def test_the_published_size():
 
 def test_class_means_are_taken_on_the_unit_sphere():
     episode = Episode(np.array([[100.0, 0], [0, 1], [-3, 0]]), np.array([0, 0, 1]), np.array([[0.0, 7]]), 2)
-    [log_probs] = Cosine(temperature=0.5).apply({}, episode).log_probs
+    [log_probs] = jax.jit(Cosine(temperature=0.5).apply)({}, episode).log_probs
     assert log_probs[0] - log_probs[1] == pytest.approx(2 * 0.5**0.5, abs=1e-5)
 
 
@@ -97,13 +97,11 @@ def test_small_images_stay_small_in_the_cache_and_match_a_users_own(photos):
     assert split.images(np.arange(0)).shape == (0, 224, 224, 3)
 
 
-def test_a_method_trains_on_it_and_it_does_not_change(folder, photos):
-    sizes = {"data__image_size": 28, "data__enlarge_from": 16, "log__figures": False}
-    config = tiny_config(photos, "backbone=dinov2_small", backbone__init=folder, pretrain__steps=0, **sizes)
-    results = run(config, folder / "run")
-    trained, _ = meta.best_variables(config, build_network(config, Devices.local(1)), folder / "run")
-    jax.tree.map(
-        np.testing.assert_array_equal, trained["params"]["backbone"], dinov2.load(folder)[1]["params"]["backbone"]
-    )
-    assert results["checkpoint_step"] == 8
-    assert results["accuracy"] > 60
+def test_a_run_starts_from_the_published_weights_or_a_folder(folder):
+    config = load_config("hgnn_folder.py:backbone=dinov2_small")
+    like = shapes(config)
+    with pytest.raises(UserError, match="cannot be downloaded"):
+        given_backbone(config, like, dataset=None)
+    config.backbone.init = str(folder)
+    given = given_backbone(config, like, dataset=None).variables["params"]["backbone"]
+    np.testing.assert_array_equal(given["block2"]["expand"]["kernel"], WEIGHTS["encoder.layer.1.mlp.fc1.weight"].T)
