@@ -20,6 +20,8 @@ UNEVEN = {
     "train__pool_classes": 0,
     "train__optimiser": "sgd",
     "train__learning_rate": 1e-6,
+    # This phase always has Adam, which takes whole steps where a gradient is only rounding.
+    "train__frozen_learning_rate": 1e-5,
     "train__steps": 20,
     "episode__queries": 2,
     "eval__episodes": 21,
