@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from fsl_jax.backbones.features import Features, Images
+from fsl_jax.data.augment import VIEWS
 from fsl_jax.data.episodes import Draw
 from fsl_jax.methods.base import Episode, Method, Prediction
 
@@ -43,13 +44,19 @@ class Network(nn.Module):
     backbone: nn.Module
     method: Method
     image_size: int
+    views: str = "centre"
 
     def setup(self) -> None:
         self.standardiser = Standardiser()
 
     def embed(self, images: Images, train: bool = False) -> Features:
-        features = self.backbone(images, train)
-        return self.standardiser(features if self.method.uses_early else Features(features.last))
+        return self.standardiser(self.extract(images, train))
+
+    def extract(self, images: Images, train: bool = False) -> Features:
+        """Those of the backbone's features that the method reads. Outside training, their mean over `views`."""
+        each = [self.backbone(view, train) for view in ([images] if train else VIEWS[self.views](images))]
+        features = jax.tree.map(lambda first, *others: sum(others, first) / len(each), *each)
+        return features if self.method.uses_early else Features(features.last)
 
     def fit_standardiser(self, features: Features) -> Features:
         return self.standardiser(features, fit=True)
@@ -62,9 +69,9 @@ class Network(nn.Module):
         return losses.mean()
 
 
-def join(backbone: nn.Module, method: Method, image_size: int) -> Network:
+def join(backbone: nn.Module, method: Method, image_size: int, views: str = "centre") -> Network:
     """A network whose method pools its batch statistics over episodes."""
-    return Network(backbone, method.clone(axis_name=EPISODE_AXIS), image_size)
+    return Network(backbone, method.clone(axis_name=EPISODE_AXIS), image_size, views)
 
 
 def initialise(network: Network, key: PRNGKeyArray, images: Images, draws: Draw) -> Variables:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from ml_collections import ConfigDict
 from fsl_jax.backbones import BACKBONES
 from fsl_jax.config.normalisations import NORMALISATIONS
 from fsl_jax.data.dataset import Dataset, load_dataset
-from fsl_jax.data.episodes import EpisodeShape
+from fsl_jax.data.episodes import OUTLIER_KINDS, EpisodeShape
 from fsl_jax.devices import Devices
 from fsl_jax.errors import UserError
 from fsl_jax.evaluation.episodic import Trial, sizes
@@ -33,6 +34,9 @@ QUERY_PROTOCOLS = {
     "15_per_class": (15, "balanced", 10),
     "dirichlet": (15, "dirichlet", 10),
 }
+# The share of outliers in the episodes that `eval.hard` adds.
+HARD_OUTLIERS = 0.2
+READING = ("crop_to_box", "skip_unreadable", "encoding", "resize", "enlarge_from", "images_per_class")
 
 Built = TypeVar("Built")
 
@@ -86,17 +90,22 @@ def build_network(config: ConfigDict, devices: Devices, method: Method | None = 
     dtype = ("float32" if devices.on_cpu else "bfloat16") if dtype == "auto" else dtype
     statistics = NORMALISATIONS[config.backbone.normalisation]
     backbone = build(BACKBONES[config.backbone.name], config.backbone, dtype=jnp.dtype(dtype), **statistics)
-    return join(backbone, method or build_method(config), config.data.image_size)
+    return join(backbone, method or build_method(config), config.data.image_size, config.backbone.views)
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """One experiment, ready to run."""
+    """One experiment, ready to run.
+
+    Attributes:
+        feature_cache: where the features of a backbone that other runs share are kept, while it is frozen.
+    """
 
     config: ConfigDict
     dataset: Dataset
     network: Network
     devices: Devices
+    feature_cache: Path | None = None
 
     @classmethod
     def prepare(
@@ -106,9 +115,7 @@ class Plan:
         data, network = config.data, build_network(config, devices, method)
         for shape in (episode_shape(config), eval_shape(config)):
             network.method.check(sizes(shape), trained=sizes(episode_shape(config)))
-        reading = {
-            field: data[field] for field in ("crop_to_box", "skip_unreadable", "encoding", "resize", "enlarge_from")
-        }
+        reading = {field: data[field] for field in READING}
         size = data.store_size or data.image_size
         dataset = dataset or load_dataset(data.name, data.path, size, data.split_seed, **reading)
         say(str(dataset))
@@ -124,10 +131,9 @@ class Plan:
         return Trial(self.dataset.splits[wanted.split], eval_shape(self.config), wanted.episodes, wanted.seed)
 
     def protocol_trials(self) -> dict[str, Trial]:
-        """For a transductive method, the final trial under each of the query protocols that can run."""
+        """The final trial under each of the other protocols that can run."""
         final, trials = self.final_trial, {}
-        for name, (queries, protocol, divisor) in QUERY_PROTOCOLS.items() if self.network.method.transductive else ():
-            shape = dataclasses.replace(final.shape, queries=queries, protocol=protocol)
+        for name, (shape, divisor) in self._protocols().items():
             try:
                 final.split.check(shape, "eval")
                 self.network.method.check(sizes(shape), sizes(episode_shape(self.config)))
@@ -137,6 +143,18 @@ class Plan:
             episodes = final.episodes if shape == final.shape else max(final.episodes // divisor, 2)
             trials[name] = Trial(final.split, shape, episodes, final.seed)
         return trials
+
+    def _protocols(self) -> dict[str, tuple[EpisodeShape, int]]:
+        """Query protocols for a transductive method, and hard episodes if asked for, each with its divisor."""
+        shape, protocols = eval_shape(self.config), {}
+        for name, (queries, protocol, divisor) in QUERY_PROTOCOLS.items() if self.network.method.transductive else ():
+            protocols[name] = dataclasses.replace(shape, queries=queries, protocol=protocol), divisor
+        if self.config.eval.hard:
+            # An outlier at 1 shot would leave its class with no true example.
+            for kind in OUTLIER_KINDS if shape.shots - shape.unlabelled > 1 else ():
+                protocols[kind] = dataclasses.replace(shape, outliers=HARD_OUTLIERS, outlier_kind=kind), 1
+            protocols["overlapping"] = dataclasses.replace(shape, neighbours=shape.ways), 1
+        return protocols
 
     def validation_trial(self, steps: int) -> Trial:
         """The episodes that rank a stage's checkpoints. They do not depend on `eval.*`."""

@@ -14,8 +14,8 @@ from fsl_jax.errors import UserError, some
 from fsl_jax.files import PARTIAL, write_json
 from fsl_jax.hosts import on_leader
 
-FORMAT_VERSION = 1
-CONFIG, LOCK = "config.json", ".lock"
+FORMAT_VERSION = RESULTS_VERSION = 1
+CONFIG, LOCK, RESULTS, EVALUATIONS = "config.json", ".lock", "results.json", "evaluations"
 # These may change between runs of one experiment. The paths' contents are compared by hash.
 FREE = (
     "eval.",

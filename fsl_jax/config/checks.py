@@ -11,8 +11,9 @@ from fsl_jax.backbones.features import POOLINGS
 from fsl_jax.config.fields import default_config, flatten
 from fsl_jax.config.normalisations import NORMALISATIONS
 from fsl_jax.config.options import BUDGETS
+from fsl_jax.data.augment import VIEWS
 from fsl_jax.data.benchmarks import BENCHMARKS
-from fsl_jax.data.episodes import PROTOCOLS
+from fsl_jax.data.episodes import OUTLIER_KINDS, PROTOCOLS
 from fsl_jax.data.feed import PLACEMENTS
 from fsl_jax.data.images import RESIZINGS
 from fsl_jax.data.sources.sample import SPLITS
@@ -22,7 +23,7 @@ from fsl_jax.methods import METHODS
 from fsl_jax.methods.hgnn import ADJACENCIES
 from fsl_jax.methods.prototypes import DISTANCES
 from fsl_jax.methods.relations import ATRM_FORMS, DIFFERENCES
-from fsl_jax.plan import always_frozen, build, build_method, episode_shape, eval_shape
+from fsl_jax.plan import always_frozen, build, build_method, episode_shape, eval_shape, frozen_steps
 from fsl_jax.training.optimisers import OPTIMISERS, SCHEDULES
 
 # Both tables are keyed by a field's dotted name, or by its last part for every section at once.
@@ -41,6 +42,8 @@ CHOICES: dict[str, Collection[str]] = {
     "difference": DIFFERENCES,
     "atrm_form": ATRM_FORMS,
     "protocol": PROTOCOLS,
+    "outlier_kind": OUTLIER_KINDS,
+    "views": VIEWS,
     "optimiser": OPTIMISERS,
     "schedule": SCHEDULES,
     "split": SPLITS,
@@ -49,17 +52,17 @@ RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "0 or more": (
         lambda x: 0 <= x < math.inf,
         "steps unlabelled pool_classes weight_decay backbone_rate consistency_weight checkpoint_seconds "
-        "auxiliary_weight distribution_weight node_weight projection",
+        "auxiliary_weight distribution_weight node_weight projection neighbours",
     ),
     "above 0": (
         lambda x: 0 < x < math.inf,
         "shots queries episodes frozen_episodes batch_size learning_rate frozen_learning_rate temperature "
         "decay_every decay_factor rounds every adjacency_width dropblock_size layers auxiliary_temperature",
     ),
-    "2 or more": (lambda x: x >= 2, "ways width eval.episodes"),
+    "2 or more": (lambda x: x >= 2, "images_per_class ways width eval.episodes"),
     "from 0 to 1": (lambda x: 0 <= x <= 1, "frozen_fraction small_fraction shift jitter"),
     "above 0 and at most 1": (lambda x: 0 < x <= 1, "min_area"),
-    "at least 0 and below 1": (lambda x: 0 <= x < 1, "dropout"),
+    "at least 0 and below 1": (lambda x: 0 <= x < 1, "dropout outliers"),
     "from 1 to 1024": (lambda x: 1 <= x <= 1024, "image_size store_size small_size enlarge_from"),
     "from 0 to 4294967295": (lambda x: 0 <= x < 2**32, "seed split_seed"),
 }
@@ -72,6 +75,7 @@ def check_config(config: ConfigDict) -> None:
         if values[field] is not None or default is not None:
             _check_field(field, values[field])
     _check_method(config)
+    _check_hard_episodes(config)
     if always_frozen(config) and config.pretrain.steps:
         raise UserError(
             f"{config.backbone.name} comes pre-trained, but pretrain.steps is {config.pretrain.steps:,}.\n"
@@ -99,6 +103,27 @@ def _check_method(config: ConfigDict) -> None:
                 f"Set {section}.unlabelled below {section}.shots."
             )
         method.check(sizes(shape), trained=sizes(episode_shape(config)))
+
+
+def _check_hard_episodes(config: ConfigDict) -> None:
+    trained = episode_shape(config)
+    for section, shape in {"episode": trained, "eval": eval_shape(config)}.items():
+        if shape.outliers and not shape.outlier_count:
+            raise UserError(
+                f"{section}.outliers is {shape.outliers}, which in a {shape} episode is not one support.\n"
+                "Raise it, or set it to 0."
+            )
+        if 0 < shape.neighbours < shape.ways - 1:
+            raise UserError(
+                f"{shape.neighbours} neighbours cannot fill a {shape} episode.\n"
+                f"Set {section}.neighbours to at least {shape.ways - 1}, or to 0."
+            )
+    pooled = config.train.pool_classes and frozen_steps(config) < config.train.steps
+    if pooled and (trained.corrupts or trained.neighbours):
+        raise UserError(
+            "Episodes that share a batch can have neither corrupted images nor neighbouring classes.\n"
+            "Set train.pool_classes to 0, or train.frozen_fraction to 1."
+        )
 
 
 def _check_image_sizes(config: ConfigDict) -> None:

@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
 from fsl_jax.data.augment import Augmentation
+from fsl_jax.data.episodes import EpisodeShape
 
 
 def default_config() -> ConfigDict:
@@ -23,6 +24,7 @@ def default_config() -> ConfigDict:
             "resize": "fit",
             "enlarge_from": placeholder(int),
             "split_seed": 0,
+            "images_per_class": placeholder(int),
             "crop_to_box": False,
             "skip_unreadable": False,
             "encoding": "utf-8",
@@ -32,6 +34,7 @@ def default_config() -> ConfigDict:
             "name": "conv4",
             "init": "",
             "pooling": "mean",
+            "views": "centre",
             "normalisation": "auto",
             "standardise": True,
             "dtype": "auto",
@@ -61,7 +64,7 @@ def default_config() -> ConfigDict:
             "node_weight": 0.1,
             "loss_layers": (),
         },
-        "episode": {"ways": 5, "shots": 1, "queries": 15, "unlabelled": 0, "protocol": "balanced"},
+        "episode": dataclasses.asdict(EpisodeShape()),
         "pretrain": {"batch_size": 128, "small_size": 48, "small_fraction": 0.0, **_stage()},
         "train": {
             "frozen_fraction": 0.0,
@@ -78,7 +81,10 @@ def default_config() -> ConfigDict:
             "seed": 0,
             "split": "test",
             "protocol": "balanced",
-            **{name: placeholder(int) for name in ("ways", "shots", "queries", "unlabelled")},
+            **{name: placeholder(int) for name in ("ways", "shots", "queries", "unlabelled", "neighbours")},
+            "outliers": placeholder(float),
+            "outlier_kind": placeholder(str),
+            "hard": False,
         },
         "log": {"every": 100, "checkpoint_seconds": 60.0, "figures": True},
     }

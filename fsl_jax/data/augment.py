@@ -1,6 +1,7 @@
 """Image augmentation as pure functions, to run inside a jitted step."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +33,13 @@ def centre_crop(images: UInt8[Array, "batch store store 3"], size: int) -> UInt8
     """The view that evaluation takes."""
     start = (images.shape[1] - size) // 2
     return images[:, start : start + size, start : start + size]
+
+
+# What evaluation can average a backbone's features over.
+VIEWS: dict[str, Callable[[Array], list[Array]]] = {
+    "centre": lambda images: [images],
+    "mirrored": lambda images: [images, images[:, :, ::-1]],
+}
 
 
 def augment(

@@ -1,6 +1,7 @@
 """A data set as three splits, ordered by content so that its layout makes no difference."""
 
 import dataclasses
+import functools
 import hashlib
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxtyping import Int, UInt8
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.data.doubts import doubts
 from fsl_jax.data.episodes import EpisodeShape
+from fsl_jax.data.hard import corrupt, nearest_classes
 from fsl_jax.data.images import enlarge
 from fsl_jax.data.locating import locate
 from fsl_jax.data.sources.sample import SPLITS
@@ -17,6 +19,8 @@ from fsl_jax.data.store import Store, open_store
 from fsl_jax.errors import UserError, some
 
 SPLIT_TITLES = {"train": "training", "val": "validation", "test": "test"}
+# From this many of its images, a class's neighbours are found.
+LIKENESS_IMAGES = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,7 +59,21 @@ class Split:
         return np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
 
     def images(self, positions: Int[np.ndarray, " batch"]) -> UInt8[np.ndarray, "batch size size 3"]:
-        return np.asarray(self.store[self.rows[positions]])
+        """Positions past the end count through the images again, and give them corrupted."""
+        corrupted, own = np.divmod(positions, len(self))
+        images = np.asarray(self.store[self.rows[own]])
+        for i in np.flatnonzero(corrupted):
+            images[i] = corrupt(images[i])
+        return images
+
+    def nearest(self, count: int) -> Int[np.ndarray, "classes count"] | None:
+        """Each class's `count` nearest; None for 0, which reads no image."""
+        return self._by_likeness[:, :count] if count else None
+
+    @functools.cached_property
+    def _by_likeness(self) -> Int[np.ndarray, "classes classes-1"]:
+        spans = zip(np.cumsum(self.sizes) - self.sizes, np.minimum(self.sizes, LIKENESS_IMAGES), strict=True)
+        return nearest_classes(self.images(start + np.arange(size)) for start, size in spans)
 
     def check(self, shape: EpisodeShape, section: str) -> None:
         """Refuses episodes that the split cannot fill. `section` is where the config sets them."""
@@ -64,6 +82,11 @@ class Split:
             raise UserError(
                 f"A {shape} episode needs {shape.ways} classes, but the {title} split has {len(self.sizes)}.\n"
                 f"Add classes, or lower {section}.ways."
+            )
+        if len(self.sizes) <= shape.neighbours:
+            raise UserError(
+                f"{section}.neighbours is {shape.neighbours}, but the {title} split has {len(self.sizes)} classes.\n"
+                "Set it below that."
             )
         counts = zip(self.class_names, self.sizes, strict=True)
         if small := sorted(f"{name} ({size})" for name, size in counts if size < shape.per_class):
@@ -105,6 +128,7 @@ def load_dataset(
     encoding: str = "utf-8",
     resize: str = "fit",
     enlarge_from: int | None = None,
+    images_per_class: int | None = None,
 ) -> Dataset:
     """Reads a data set through the cache, with images of `size` × `size` pixels. The rest are `data` fields."""
     benchmark = BENCHMARKS[name]
@@ -113,12 +137,15 @@ def load_dataset(
     images = Enlarged(store.images, size) if enlarge_from else store.images
     assigned = assign_splits(store.classes, benchmark, split_seed)
     title = benchmark.title + (", cropped to boxes" if crop_to_box else "")
-    return Dataset(title, _splits(store, images, assigned), tuple(doubts(store, assigned, benchmark)))
+    title += f", {images_per_class:,} images per class" if images_per_class else ""
+    return Dataset(title, _splits(store, images, assigned, images_per_class), tuple(doubts(store, assigned, benchmark)))
 
 
-def _splits(store: Store, images: np.ndarray | Enlarged, assigned: list[str | None]) -> dict[str, Split]:
+def _splits(
+    store: Store, images: np.ndarray | Enlarged, assigned: list[str | None], most: int | None
+) -> dict[str, Split]:
     order, ends = np.argsort(store.class_ids, kind="stable"), np.cumsum(np.bincount(store.class_ids))
-    rows = [own[np.argsort(store.digests[own])] for own in np.split(order, ends[:-1])]
+    rows = [own[np.argsort(store.digests[own])][:most] for own in np.split(order, ends[:-1])]
     digests = [hashlib.sha256(store.digests[own].tobytes()).hexdigest()[:16] for own in rows]
     names = [f"{label.name} turned {90 * label.turns}°" if label.turns else label.name for label in store.classes]
 

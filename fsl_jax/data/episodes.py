@@ -17,6 +17,7 @@ from jaxtyping import Array, Int, UInt32
 
 SAMPLER_VERSION = 1
 PROTOCOLS = ("balanced", "dirichlet")
+OUTLIER_KINDS = ("swapped", "corrupted")
 REDRAWS = 1000
 
 Key = UInt32[Array, ""]
@@ -24,13 +25,16 @@ Key = UInt32[Array, ""]
 
 @dataclasses.dataclass(frozen=True)
 class EpisodeShape:
-    """How large an episode is.
+    """How large an episode is, and how hard.
 
     Attributes:
         queries: per class; under `dirichlet`, per class on average.
         unlabelled: how many of each class's shots have no label.
         protocol: `balanced` gives every class as many queries; `dirichlet` draws the classes'
             shares from Dirichlet(2).
+        outliers: this share of the labelled supports, spread evenly over the classes, is `swapped`
+            for images of other classes or `corrupted`, as `outlier_kind` says. Their labels stay.
+        neighbours: above 0, an episode's classes are a random one and some of its that many nearest.
     """
 
     ways: int = 5
@@ -38,6 +42,17 @@ class EpisodeShape:
     queries: int = 15
     unlabelled: int = 0
     protocol: str = "balanced"
+    outliers: float = 0.0
+    outlier_kind: str = "swapped"
+    neighbours: int = 0
+
+    @property
+    def outlier_count(self) -> int:
+        return round(self.outliers * self.ways * (self.shots - self.unlabelled))
+
+    @property
+    def corrupts(self) -> bool:
+        return self.outliers > 0 and self.outlier_kind == "corrupted"
 
     @property
     def per_class(self) -> int:
@@ -56,7 +71,8 @@ class Draw:
     """The positions of an episode's images, and their labels from 0 to `ways` − 1.
 
     Labelled supports come first, by class. Unlabelled supports (−1) and queries are shuffled, so
-    that a position tells nothing about a label.
+    that a position tells nothing about a label. A corrupted image's position is its own plus the
+    split's length.
     """
 
     support: Int[Any, "*episodes support"]
@@ -68,21 +84,31 @@ class Draw:
 
 @functools.partial(jax.jit, static_argnames="shape")
 def sample_episodes(
-    sizes: Int[ArrayLike, " classes"], shape: EpisodeShape, seed: ArrayLike, numbers: Int[ArrayLike, " episodes"]
+    sizes: Int[ArrayLike, " classes"],
+    shape: EpisodeShape,
+    seed: ArrayLike,
+    numbers: Int[ArrayLike, " episodes"],
+    nearest: Int[Any, "classes neighbours"] | None = None,
 ) -> Draw:
     """Draws the episodes with the given `numbers`. No image is in an episode twice.
 
     Args:
         sizes: images per class. There must be `shape.ways` classes, each of `shape.per_class`.
+        nearest: each class's `shape.neighbours` nearest, if that is above 0.
     """
     keys = _fold(_fold(jnp.uint32(0), seed), numbers)
-    return jax.vmap(lambda key: _sample_episode(key, jnp.asarray(sizes), shape))(keys)
+    return jax.vmap(lambda key: _sample_episode(key, jnp.asarray(sizes), shape, nearest))(keys)
 
 
-def _sample_episode(key: Key, sizes: Int[Array, " classes"], shape: EpisodeShape) -> Draw:
-    class_key, count_key, image_key, hidden_key, query_key = _bits(key, 5)
+def _sample_episode(key: Key, sizes: Int[Array, " classes"], shape: EpisodeShape, nearest: Any) -> Draw:
+    class_key, count_key, image_key, hidden_key, query_key, near_key, outlier_key = _bits(key, 7)
     ways, shots, total = shape.ways, shape.shots, shape.ways * shape.queries
     classes = _choose(class_key, len(sizes), ways)
+    if shape.neighbours:
+        near = nearest[classes[0], _choose(near_key, shape.neighbours, ways - 1)]
+        # Shuffled, so that no label marks the class in the middle.
+        classes = jnp.append(near, classes[0])[_order(_fold(near_key, ways), ways)]
+    images = sizes.sum()
     starts, sizes = (jnp.cumsum(sizes) - sizes)[classes], sizes[classes]
     if shape.protocol == "dirichlet":
         counts, most = _dirichlet_counts(count_key, sizes - shots, shape.queries), total
@@ -98,7 +124,37 @@ def _sample_episode(key: Key, sizes: Int[Array, " classes"], shape: EpisodeShape
     slots, ends = _order(query_key, total), jnp.cumsum(counts)
     query_labels = (slots[:, None] >= ends).sum(axis=1)
     query = picks[query_labels, shots + slots - (ends - counts)[query_labels]]
-    return Draw(support, labels, query, query_labels, ways)
+    draw = Draw(support, labels, query, query_labels, ways)
+    return _with_outliers(outlier_key, draw, shape, starts, sizes, images) if shape.outlier_count else draw
+
+
+def _with_outliers(
+    key: Key, draw: Draw, shape: EpisodeShape, starts: Int[Array, " ways"], sizes: Int[Array, " ways"], images: Array
+) -> Draw:
+    """The same episode with some supports spoilt, so that it pairs with the clean one."""
+    class_key, place_key, image_key = _bits(key, 3)
+    labelled, count = shape.shots - shape.unlabelled, shape.outlier_count
+    turns, seats = jnp.divmod(jnp.arange(count), shape.ways)
+    classes = _order(class_key, shape.ways)[seats]
+    places = classes * labelled + jax.vmap(_order, (0, None))(_bits(place_key, shape.ways), labelled)[classes, turns]
+    if shape.corrupts:
+        return dataclasses.replace(draw, support=draw.support.at[places].add(images))
+
+    def strangers(attempt: ArrayLike) -> Int[Array, " count"]:
+        ranks = (_bits(_fold(image_key, attempt), count) % (images - sizes[classes]).astype(jnp.uint32)).astype(int)
+        return ranks + sizes[classes] * (ranks >= starts[classes])
+
+    def repeats(chosen: Int[Array, " count"]) -> Array:
+        taken = jnp.isin(chosen, jnp.concatenate([draw.support, draw.query]))
+        return taken | jnp.tril(chosen[:, None] == chosen, -1).any(axis=1)
+
+    # A repeat stays only where the split has no image to spare.
+    _, chosen = lax.while_loop(
+        lambda state: (state[0] < REDRAWS) & repeats(state[1]).any(),
+        lambda state: (state[0] + 1, jnp.where(repeats(state[1]), strangers(state[0]), state[1])),
+        (1, strangers(0)),
+    )
+    return dataclasses.replace(draw, support=draw.support.at[places].set(chosen))
 
 
 def _dirichlet_counts(key: Key, room: Int[Array, " ways"], queries: int) -> Int[Array, " ways"]:

@@ -29,12 +29,16 @@ class Lookup(Batch):
         return self.table[positions].reshape(-1, *self.shape)
 
 
-def open_feed(split: Split, devices: Devices, placement: str) -> Feed:
-    """A function from positions to a step's sharded images, from a copy on each device or the memory map."""
-    row = split.store[0]
+def open_feed(split: Split, devices: Devices, placement: str, corrupted: bool = False) -> Feed:
+    """A function from positions to a step's sharded images, from a copy on each device or the memory map.
+
+    Args:
+        corrupted: it will also be asked for corrupted images.
+    """
+    row, positions = split.store[0], np.arange(len(split) * (1 + corrupted))
     if placement == "auto":
-        placement = "device" if len(split) * row.nbytes <= MEMORY_SHARE * devices.memory else "stream"
+        placement = "device" if len(positions) * row.nbytes <= MEMORY_SHARE * devices.memory else "stream"
     if placement == "stream":
         return lambda positions: devices.load(split.images, positions)
-    table = devices.load(lambda rows: split.images(rows).reshape(-1, row.size), np.arange(len(split)), axis=None)
+    table = devices.load(lambda rows: split.images(rows).reshape(-1, row.size), positions, axis=None)
     return lambda positions: Lookup(table, devices.shard(positions), row.shape)

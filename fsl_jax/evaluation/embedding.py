@@ -1,20 +1,23 @@
 """Running the backbone once over the images that episodes will use."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import jax
 import numpy as np
-from jaxtyping import Array, Int, UInt8
+from jaxtyping import Array, UInt8
 
 from fsl_jax.backbones.features import Features
 from fsl_jax.data.augment import centre_crop
 from fsl_jax.data.dataset import Split
 from fsl_jax.data.prefetch import prefetch
 from fsl_jax.devices import Devices
-from fsl_jax.network import Network, Variables
+from fsl_jax.evaluation.feature_cache import Positions, cache_file, through_cache
+from fsl_jax.network import Network, Standardiser, Variables
 from fsl_jax.preemption import stop_if_asked
 from fsl_jax.progress import Progress
 
@@ -23,14 +26,53 @@ CPU_PIXELS, ACCELERATOR_PIXELS = 2**15, 2**21
 
 
 def embed(
-    network: Network, variables: Variables, split: Split, positions: Int[np.ndarray, " images"], devices: Devices
+    network: Network,
+    variables: Variables,
+    split: Split,
+    positions: Positions,
+    devices: Devices,
+    cache: Path | None = None,
 ) -> Features:
-    """The features of the images at `positions`, in that order, as NumPy arrays."""
+    """The features of the images at `positions`, in that order, as NumPy arrays.
+
+    Args:
+        cache: a folder that keeps the backbone's features for other runs.
+    """
+    if cache is None:
+        return _in_batches(_embed_batch, network, variables, split, devices, positions)
+    compute = functools.partial(_in_batches, _extract_batch, network, variables, split, devices)
+    features = through_cache(cache_file(cache, network, variables, split, devices), positions, compute)
+    statistics = devices.fetch(variables["batch_stats"]["standardiser"])
+    return nn.apply(Standardiser.__call__, Standardiser())({"batch_stats": statistics}, features)
+
+
+def embed_table(
+    network: Network, variables: Variables, split: Split, needed: Positions, devices: Devices, cache: Path | None = None
+) -> Features:
+    """A row of features for each of the split's positions, on the devices. Rows not `needed` are 0."""
+    length = len(split) * (1 + needed.max() // len(split))  # Corrupted images lie past the end.
+
+    def spread(rows: np.ndarray) -> np.ndarray:
+        table = np.zeros((length, *rows.shape[1:]), rows.dtype)
+        table[needed] = rows
+        return table
+
+    return devices.replicate(jax.tree.map(spread, embed(network, variables, split, needed, devices, cache)))
+
+
+def _in_batches(
+    function: Callable[..., Features],
+    network: Network,
+    variables: Variables,
+    split: Split,
+    devices: Devices,
+    positions: Positions,
+) -> Features:
     pixels = CPU_PIXELS if devices.on_cpu else ACCELERATOR_PIXELS
     size = len(devices) * max(pixels // network.image_size**2, 1)
     # The last batch wraps round, so that one compiled shape serves all.
     batches = np.resize(positions, (-(-len(positions) // size), size))
-    run = devices.jit(_embed_batch, network)
+    run = devices.jit(function, network)
     parts = []
     with Progress(f"Embedding {split.name}", batches.size, "image") as progress:
         loaded = prefetch(lambda batch: devices.load(split.images, batch), batches)
@@ -41,19 +83,6 @@ def embed(
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(positions)], *parts)
 
 
-def embed_table(
-    network: Network, variables: Variables, split: Split, needed: Int[np.ndarray, " images"], devices: Devices
-) -> Features:
-    """A row of features for each of the split's positions, on the devices. Rows not `needed` are 0."""
-
-    def spread(rows: np.ndarray) -> np.ndarray:
-        table = np.zeros((len(split), *rows.shape[1:]), rows.dtype)
-        table[needed] = rows
-        return table
-
-    return devices.replicate(jax.tree.map(spread, embed(network, variables, split, needed, devices)))
-
-
 def one_ahead(results: Iterable[Any]) -> Iterator[Any]:
     """Yields each result once the next has been started, so that the devices work while the host fetches."""
     return (result for result, _ in itertools.pairwise(itertools.chain(results, [None])))
@@ -61,3 +90,7 @@ def one_ahead(results: Iterable[Any]) -> Iterator[Any]:
 
 def _embed_batch(network: Network, variables: Variables, images: UInt8[Array, "batch store store 3"]) -> Features:
     return nn.apply(Network.embed, network)(variables, centre_crop(images, network.image_size))
+
+
+def _extract_batch(network: Network, variables: Variables, images: UInt8[Array, "batch store store 3"]) -> Features:
+    return nn.apply(Network.extract, network)(variables, centre_crop(images, network.image_size))

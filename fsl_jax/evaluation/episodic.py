@@ -40,16 +40,21 @@ class Trial:
     @property
     def name(self) -> str:
         shape = "{ways}way-{shots}shot-{unlabelled}unlabelled-{queries}query-{protocol}".format_map(vars(self.shape))
+        if self.shape.outliers:
+            shape += f"-{self.shape.outliers:g}{self.shape.outlier_kind}"
+        if self.shape.neighbours:
+            shape += f"-{self.shape.neighbours}neighbours"
         return f"{self.split.name}-{shape}-{self.episodes}episodes-seed{self.seed}"
 
     def draws(self, chunk: int) -> Iterator[Draw]:
         """The episodes in equal chunks. The last is filled up with repeats."""
+        split, nearest = self.split, self.split.nearest(self.shape.neighbours)
         for numbers in np.resize(np.arange(self.episodes), (-(-self.episodes // chunk), chunk)):
-            yield jax.device_get(sample_episodes(self.split.sizes, self.shape, np.uint32(self.seed), numbers))
+            yield jax.device_get(sample_episodes(split.sizes, self.shape, np.uint32(self.seed), numbers, nearest))
 
     def positions(self) -> Int[np.ndarray, " images"]:
         """The images that the episodes use, so that a short run embeds no others."""
-        used = np.zeros(len(self.split), bool)
+        used = np.zeros(len(self.split) * (1 + self.shape.corrupts), bool)
         for draws in self.draws(LARGEST_CHUNK):
             used[draws.support] = used[draws.query] = True
             if used.all():

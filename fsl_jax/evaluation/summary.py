@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from fsl_jax.data.episodes import EpisodeShape
 from fsl_jax.evaluation.episodic import METHOD, Accuracies, Trial
 from fsl_jax.methods.controls import CONTROLS
 
@@ -46,10 +47,21 @@ def as_text(results: Summary) -> str:
     return "\n\n".join(_table(method, summary) for summary in (results, *others))
 
 
+def hardships(summary: Summary) -> list[str]:
+    """In words, what makes its episodes harder than their size says."""
+    shape = vars(EpisodeShape()) | summary
+    words = {
+        "unlabelled": f"{1 - shape['unlabelled'] / shape['shots']:.0%} labelled",
+        "outliers": f"{100 * shape['outliers']:g}% {shape['outlier_kind']}",
+        "neighbours": f"{shape['neighbours']} nearest classes",
+    }
+    return [text for field, text in words.items() if shape[field]]
+
+
 def _table(method: str, summary: Summary) -> str:
     heading = "{ways}-way {shots}-shot on {split} classes: {episodes:,} episodes of {total} {protocol} queries"
     lines = [
-        heading.format(**summary, total=summary["ways"] * summary["queries"]),
+        ", ".join([heading.format(**summary, total=summary["ways"] * summary["queries"]), *hardships(summary)]),
         f"  {method:24}{summary['accuracy']:6.2f} ± {summary['ci95']:.2f}%",
     ]
     for name, other in (summary["graphs"] | summary["controls"]).items():

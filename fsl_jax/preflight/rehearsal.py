@@ -17,7 +17,7 @@ from fsl_jax.data.feed import Lookup, open_feed
 from fsl_jax.data.sources.sample import SPLITS
 from fsl_jax.devices import Devices, Tree
 from fsl_jax.evaluation.episodic import evaluate
-from fsl_jax.plan import Plan
+from fsl_jax.plan import Plan, episode_shape
 from fsl_jax.training import meta
 from fsl_jax.training.pretrain import pretraining
 
@@ -69,7 +69,7 @@ def programs(config: ConfigDict, devices: AbsentDevices) -> Iterator[Program]:
     """Each phase's training step, then the programs that validate and evaluate."""
     plan = Plan.prepare(config, devices, None if config.data.path else _published_sizes(config))
     fresh = meta.fresh_variables(plan)
-    feed = open_feed(plan.dataset.splits["train"], devices, config.data.placement)
+    feed = open_feed(plan.dataset.splits["train"], devices, config.data.placement, episode_shape(config).corrupts)
     store = _stored_bytes(feed(np.arange(1)))
     stages = [pretraining] * (config.pretrain.steps > 0 and not config.backbone.init) + [meta.meta_training]
     for stage, state in (make(plan, fresh, feed) for make in stages):

@@ -15,6 +15,8 @@ from fsl_jax.data.episodes import Draw, EpisodeShape, sample_episodes
 BLOCK = 64
 
 Positions = Int[np.ndarray, " batch"]
+Sizes = Int[np.ndarray, " classes"]
+Nearest = Int[np.ndarray, "classes neighbours"] | None
 
 
 def shuffled_batches(count: int, batch_size: int, seed: int, steps: range) -> Iterator[Positions]:
@@ -30,29 +32,29 @@ def shuffled_batches(count: int, batch_size: int, seed: int, steps: range) -> It
 
 
 def episode_draws(
-    sizes: Int[np.ndarray, " classes"], shape: EpisodeShape, episodes: int, seed: int, steps: range
+    sizes: Sizes, shape: EpisodeShape, episodes: int, seed: int, steps: range, nearest: Nearest = None
 ) -> Iterator[Draw]:
     """That many episodes for each step."""
     for start in steps[::BLOCK]:
         numbers = np.arange(start * episodes, (start + BLOCK) * episodes)
-        block = jax.device_get(sample_episodes(sizes, shape, np.uint32(seed), numbers))
+        block = jax.device_get(sample_episodes(sizes, shape, np.uint32(seed), numbers, nearest))
         for i in range(min(BLOCK, steps.stop - start)):
             yield jax.tree.map(operator.itemgetter(slice(i * episodes, (i + 1) * episodes)), block)
 
 
 def separate_episodes(
-    sizes: Int[np.ndarray, " classes"], shape: EpisodeShape, episodes: int, seed: int, steps: range
+    sizes: Sizes, shape: EpisodeShape, episodes: int, seed: int, steps: range, nearest: Nearest = None
 ) -> Iterator[tuple[Positions, Draw]]:
     """A batch in which each episode has images of its own, and the episodes as places in it."""
     supports = shape.ways * shape.shots
     places = np.arange(episodes * shape.images, dtype=np.int32).reshape(episodes, -1)
-    for draws in episode_draws(sizes, shape, episodes, seed, steps):
+    for draws in episode_draws(sizes, shape, episodes, seed, steps, nearest):
         positions = np.concatenate([draws.support, draws.query], axis=1).ravel()
         yield positions, dataclasses.replace(draws, support=places[:, :supports], query=places[:, supports:])
 
 
 def pooled_episodes(
-    sizes: Int[np.ndarray, " classes"], shape: EpisodeShape, episodes: int, seed: int, steps: range, classes: int
+    sizes: Sizes, shape: EpisodeShape, episodes: int, seed: int, steps: range, classes: int
 ) -> Iterator[tuple[Positions, Draw]]:
     """A batch of that many classes, and episodes that share its images and so the backbone's work."""
     pools = episode_draws(sizes, EpisodeShape(classes, shape.per_class, queries=0), 1, seed, steps)

@@ -1,5 +1,6 @@
 """The second stage: the method learns on frozen features, then together with the backbone."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 
@@ -43,7 +44,10 @@ def meta_training(plan: Plan, variables: Variables, feed: Feed) -> tuple[Stage, 
     frozen, joint = updates = _updates(plan.config)
     phases = [_frozen_phase(plan, frozen, variables), _joint_phase(plan, joint, feed)]
     trial = plan.validation_trial(plan.config.train.steps)
-    cached = functools.cache(lambda: embed_table(network, variables, trial.split, trial.positions(), devices))
+
+    @functools.cache
+    def cached() -> Features:
+        return embed_table(network, variables, trial.split, trial.positions(), devices, plan.feature_cache)
 
     def validate(trained: Variables, step: int) -> float:
         if step <= frozen_steps(plan.config):
@@ -95,8 +99,9 @@ def _frozen_phase(plan: Plan, update: Update, variables: Variables) -> Phase:
 
     def batches(steps: range) -> Iterator[tuple[Features, Draw]]:
         needed = Trial(split, shape, update.optimiser.steps * episodes, seed).positions()
-        features = embed_table(plan.network, variables, split, needed, devices)
-        return ((features, devices.shard(draws)) for draws in episode_draws(split.sizes, shape, episodes, seed, steps))
+        features = embed_table(plan.network, variables, split, needed, devices, plan.feature_cache)
+        drawn = episode_draws(split.sizes, shape, episodes, seed, steps, split.nearest(shape.neighbours))
+        return ((features, devices.shard(draws)) for draws in drawn)
 
     step = devices.jit(frozen_step, plan.network, update, donate=True)
     return Phase(range(update.optimiser.steps), step, batches, episodes * shape.images)
@@ -104,11 +109,12 @@ def _frozen_phase(plan: Plan, update: Update, variables: Variables) -> Phase:
 
 def _joint_phase(plan: Plan, update: Update, feed: Feed) -> Phase:
     settings, network, devices = plan.config.train, plan.network, plan.devices
-    source = (plan.dataset.splits["train"].sizes, episode_shape(plan.config), settings.episodes, plan.seed("episodes"))
+    split, shape = plan.dataset.splits["train"], episode_shape(plan.config)
+    source = (split.sizes, shape, settings.episodes, plan.seed("episodes"))
 
     def batches(steps: range) -> Iterator[tuple[Array | Batch, Draw]]:
-        pool = _pool_classes(plan)
-        drawn = pooled_episodes(*source, steps, pool) if pool else separate_episodes(*source, steps)
+        pool, nearest = _pool_classes(plan), split.nearest(shape.neighbours)
+        drawn = pooled_episodes(*source, steps, pool) if pool else separate_episodes(*source, steps, nearest)
         return prefetch(lambda batch: (feed(batch[0]), devices.shard(batch[1])), drawn)
 
     view = View(build(Augmentation, settings.augment), network.image_size, network.image_size)
@@ -117,6 +123,7 @@ def _joint_phase(plan: Plan, update: Update, feed: Feed) -> Phase:
 
 
 def _initialise(network: Network, shape: EpisodeShape, seed: UInt32[Array, ""]) -> Variables:
+    shape = dataclasses.replace(shape, outliers=0.0, neighbours=0)
     draws = sample_episodes(np.full(shape.ways, shape.per_class), shape, 0, np.arange(1))
     images = jnp.zeros((shape.images, network.image_size, network.image_size, 3))
     return initialise(network, jax.random.key(seed), images, draws)

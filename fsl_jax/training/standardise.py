@@ -19,7 +19,7 @@ def standardise(plan: Plan, variables: Variables) -> Variables:
         return variables
     wanted = np.clip(IMAGES_PER_STEP * (config.pretrain.steps + config.train.steps), FEWEST_IMAGES, MOST_IMAGES)
     positions = np.linspace(0, len(split) - 1, min(wanted, len(split))).astype(int)
-    features = embed(plan.network, variables, split, positions, plan.devices)
+    features = embed(plan.network, variables, split, positions, plan.devices, plan.feature_cache)
     return plan.devices.jit(_fit, plan.network)(variables, plan.devices.replicate(features))
 
 

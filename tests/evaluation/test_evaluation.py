@@ -59,6 +59,20 @@ def test_protocols_that_the_data_cannot_fill_are_left_out(photos, capsys):
     assert "Leaving out the dirichlet protocol" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(("shots", "outliers"), [(1, {}), (2, {"swapped": (1, 0), "corrupted": (1, 0)})])
+def test_eval_hard_adds_outliers_where_a_class_keeps_a_true_support(photos, shots, outliers):
+    trials = Plan.prepare(tiny_config(photos, f"shots={shots}", eval__hard=True), Devices.local(1)).protocol_trials()
+    found = {name: (trial.shape.outlier_count, trial.shape.neighbours) for name, trial in trials.items()}
+    assert found == outliers | {"overlapping": (0, 3)}
+    assert len({trial.name for trial in trials.values()}) == len(trials)
+
+
+def test_a_class_can_be_cut_to_its_first_images(plan, photos):
+    whole, cut = plan.dataset, Plan.prepare(tiny_config(photos, data__images_per_class=5), plan.devices).dataset
+    assert cut.fingerprint != whole.fingerprint
+    assert sorted(cut.splits["test"].rows) == sorted(whole.splits["test"].rows.reshape(-1, 8)[:, :5].ravel())
+
+
 def test_intervals_are_paired(plan):
     own = np.array([20.0, 40, 60, 80])
     summary = summarise(plan.final_trial, {"method": own, "nearest_mean": own - 5, "pgnn": own[::-1]})
