@@ -4,7 +4,7 @@ import shutil
 import pytest
 from filelock import FileLock
 
-from fsl_jax import UserError, run
+from fsl_jax import UserError, report, run
 from fsl_jax.evaluation.summary import as_text
 from fsl_jax.training.metrics import read_metrics
 from tests.helpers import snapshot, tiny_config, write_classes
@@ -45,6 +45,28 @@ def test_a_finished_run_trains_no_more_even_if_its_data_moves(original, workdir,
     moved = shutil.make_archive(tmp_path / "moved", "zip", photos)
     assert run(tiny_config(moved), workdir)["controls"] == original[1]["controls"]
     assert read_metrics(workdir) == read_metrics(original[0])
+
+
+def test_a_finished_run_is_only_evaluated_again_when_asked(original, workdir, photos, monkeypatch):
+    monkeypatch.setattr("fsl_jax.results.play", lambda *_: 1 / 0)
+    assert run(tiny_config(photos), workdir) == original[1]
+    for config, mode in [(tiny_config(photos), "eval"), (tiny_config(photos, eval__seed=1), "train")]:
+        with pytest.raises(ZeroDivisionError):
+            run(config, workdir, mode)
+
+
+def test_hard_episodes_train_and_are_reported_beside_plain_ones(original, photos, tmp_path, capsys):
+    hard = {"episode__outliers": 0.5, "episode__outlier_kind": "corrupted", "episode__neighbours": 2}
+    shared = {"backbone__init": original[0], "train__pool_classes": 0, **hard}
+    results = run(tiny_config(photos, "shots=2", **shared), tmp_path)
+    assert "queries, 50% corrupted, 2 nearest classes" in as_text(results)
+    swapped = run(tiny_config(photos, "shots=2", eval__outlier_kind="swapped", eval__neighbours=0, **shared), tmp_path)
+    plain = run(tiny_config(photos, "shots=2", eval__outliers=0, eval__neighbours=0, **shared), tmp_path)
+    assert swapped["accuracy"] < plain["accuracy"] - 20
+    report.main([str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert "| plain | 50% swapped | 50% corrupted, 2 nearest classes |" in printed
+    assert f"| HGNN | {plain['accuracy']:.2f} ± {plain['ci95']:.2f} | {swapped['accuracy']:.2f}" in printed
 
 
 def test_evaluation_at_other_sizes_is_kept_beside_the_first(workdir, photos):
@@ -119,6 +141,7 @@ def test_the_paper_recipe_on_a_cpu_says_how_long_it_takes(photos, tmp_path, caps
         ({"data__path": "no/such/folder"}, "does not exist"),
         ({"episode__ways": 6}, "needs 6 classes, but the validation split has 5"),
         ({"episode__queries": 8}, r"needs 9 images .* class\d\d \(8\)"),
+        ({"eval__neighbours": 5}, "eval.neighbours is 5, but the test split has 5 classes"),
         ({"eval__shots": 7}, "lower eval.shots"),
         ({"backbone__init": "no/such/file"}, "finished pre-training"),
         ({"backbone__init": __file__}, "not a whole safetensors file"),

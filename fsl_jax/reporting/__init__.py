@@ -1,0 +1,1 @@
+"""Finished runs side by side, with paired intervals and the published figures."""

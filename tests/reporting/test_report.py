@@ -1,0 +1,179 @@
+import json
+import re
+
+import numpy as np
+import pytest
+
+from fsl_jax import load_config, report
+from fsl_jax.data.episodes import EpisodeShape
+from fsl_jax.reporting.formats import as_markdown
+from fsl_jax.reporting.table import Table
+
+EPISODES = np.array([20.0, 40, 60, 80])
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(name, scores=EPISODES, options="", fields=None, control=EPISODES - 10, **changes):
+        """A finished workdir, or one more evaluation in it."""
+        config = load_config(f"hgnn_mini.py:{options}", fields)
+        evaluation = vars(EpisodeShape(shots=config.episode.shots)) | {
+            "episodes": len(scores),
+            "split": "test",
+            "eval_seed": 0,
+            "method": config.method.name,
+            "atrm": config.method.atrm,
+            "transductive": config.method.transductive,
+            "backbone": config.backbone.name,
+            "data": "mini_imagenet",
+            "data_title": "mini-ImageNet",
+            "data_fingerprint": "aaaa",
+            "checkpoint_step": 5,
+            "sampler_version": 1,
+            "format_version": 1,
+            "per_episode": {"method": list(scores), "nearest_mean": list(control[: len(scores)])},
+            **changes,
+        }
+        (folder := tmp_path / name / "evaluations").mkdir(parents=True, exist_ok=True)
+        (folder.parent / "config.json").write_text(json.dumps({"format_version": 1, **config.to_dict()}))
+        own = "{split}-{shots}shot-{outliers}outliers-{episodes}episodes-{checkpoint_step}.json".format(**evaluation)
+        for file in (folder / own, folder.parent / "results.json"):
+            file.write_text(json.dumps(evaluation))
+        return name
+
+    return write
+
+
+@pytest.fixture
+def rows(capsys):
+    def rows(*arguments):
+        report.main(list(arguments))
+        lines = [line[2:-2].split(" | ") for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
+        return {label: cells for label, *cells in lines}
+
+    return rows
+
+
+def test_seeds_share_a_row_and_rows_are_paired_with_the_first(write, rows):
+    runs = [write(f"h{seed}", EPISODES + 2 * seed, fields={"seed": seed}) for seed in range(3)]
+    runs.append(write("f", EPISODES + np.array([1, -1, 1, -1]), "method=feat"))
+    assert rows(*runs, "--no-published") == {
+        "": ["accuracy"],
+        "HGNN": ["52.00 ± 25.30, σ 2.00"],
+        "FEAT": ["50.00 ± 24.82 (−2.00 ± 1.13)"],
+        "nearest_mean": ["40.00 ± 25.30"],
+    }
+
+
+def test_a_row_is_named_by_what_sets_it_apart_and_shots_are_columns(write, rows):
+    five = {"train.steps": 7}
+    runs = [write("a"), write("b", options="shots=5", fields=five)]
+    runs.append(write("c", options="shots=5", fields=five | {"method.distance": "euclidean"}))
+    table = rows(*runs, write("d", options="method=egnn,atrm=true"), "--no-published")
+    assert table[""] == ["1-shot", "5-shot"]
+    assert {label: [bool(cell) for cell in cells] for label, cells in table.items() if "GNN" in label} == {
+        "HGNN, inductive": [True, True],
+        "HGNN, inductive, distance=euclidean": [False, True],
+        "EGNN + ATRM, transductive": [True, False],
+    }
+
+
+def test_two_runs_of_one_seed_are_not_pooled(write, rows):
+    table = rows(write("a"), write("b", EPISODES + 1), "a/", "--no-published")
+    assert [label for label in table if "HGNN" in label] == ["HGNN (a)", "HGNN (b)"]
+
+
+def test_each_row_takes_the_baseline_above_it_or_its_own_control(write, rows):
+    runs = [write(name, EPISODES + 2**i, f"method={name}") for i, name in enumerate(["hgnn", "pgnn", "ignn", "feat"])]
+
+    def leads(*flags):
+        return [re.findall(r"\((\S+)", cells[0]) for cells in rows(*runs, "--no-published", *flags).values()][1:5]
+
+    assert leads("--against=hgnn", "--against=ignn/") == [[], ["+1.00"], [], ["+4.00"]]
+    assert leads("--against=nearest_mean") == [["+11.00"], ["+12.00"], ["+14.00"], ["+18.00"]]
+
+
+def test_a_control_has_no_row_where_features_differ(write, rows):
+    assert "nearest_mean" not in rows(write("a"), write("b", options="method=feat", control=EPISODES[::-1]))
+
+
+@pytest.mark.parametrize("options", ["method=feat", ""])
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"data_fingerprint": "bbbb"}, "data fingerprints, aaaa and bbbb"),
+        ({"eval_seed": 1}, "eval.seed, 0 and 1"),
+        ({"sampler_version": 2}, "sampler versions"),
+        ({"scores": EPISODES[:3]}, "eval.episodes, 4 and 3"),
+    ],
+)
+def test_other_data_or_episodes_are_not_paired(write, rows, options, changes, message):
+    runs = [write("a"), write("b", options=options, fields={"seed": 1}, **changes)]
+    with pytest.raises(SystemExit, match=f"a and b cannot be paired.*{message}"):
+        rows(*runs)
+    table = rows(*runs, "--unpaired", "--no-published")
+    assert len(set(table[""])) == 2 and "(" not in str(table)
+
+
+def test_the_evaluation_that_all_runs_share_is_taken(write, rows):
+    write("a", EPISODES[:2])
+    assert rows(write("a"), write("b", EPISODES[:2] + 1, "method=feat"))["FEAT"] == ["31.00 ± 19.60 (+1.00 ± 0.00)"]
+
+
+def test_an_evaluation_of_earlier_weights_is_left_out(write, rows):
+    write("a", outliers=0.2, checkpoint_step=1)
+    assert rows(write("a"))[""] == ["accuracy"]
+
+
+def test_published_figures_stand_beside_the_episodes_that_they_are_for(write, rows):
+    table = rows(write(write("a"), outliers=0.2))
+    assert table[""] == ["plain", "20% swapped"]
+    assert table["*HGNN, Conv4 (HGNN's paper)*"] == ["55.63 ± 0.20", ""]
+    assert table["*TPN, transductive, Conv4 (HGNN's paper; quoted only)*"] == ["53.75", ""]
+    assert not any("DeepEMD" in label or "FEAT" in label for label in table)
+    assert not any("paper" in label for label in rows("a", "--only=0.2outliers"))
+    assert not any("paper" in label for label in rows(write("b", split="val")))
+
+
+def test_files_hold_the_table_and_names_stay_text(write, tmp_path, capsys):
+    runs = [write("a", method="[$\\frac{|_<b>"), write("b", EPISODES + 1)]
+    report.main([*runs, "--plot=lead", *(f"--save=out/t{suffix}" for suffix in report.SUFFIXES)])
+    printed, out = capsys.readouterr().out, tmp_path / "out"
+    stored = json.loads((out / "t.json").read_bytes())
+    assert printed == (out / "t.md").read_text("utf-8") == as_markdown(Table.from_json(stored))
+    assert r"| \[\$\\frac{\|\_\<b\> | 50.00" in printed
+    assert (
+        r"{[}\$\textbackslash{}frac\{\textbar{}\_\textless{}b\textgreater{} & 50.00 $\pm$"
+        in (out / "t.tex").read_text()
+    )
+    assert stored["runs"]["b"]["changed_fields"]["pretrain.steps"] == 150_000
+    assert (out / "t.png").read_bytes().startswith(b"\x89PNG") and (out / "t.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere"], "nowhere is not a workdir"),
+        (["training"], "no results yet"),
+        (["cut"], "not a whole evaluation"),
+        (["newer"], "newer fsl_jax"),
+        (["--only=dirichlet"], "There are test-1shot"),
+        (["--against=b"], "no row for b"),
+        (["--against=sinkhorn"], "do not score sinkhorn"),
+        (["--against=a", "--unpaired"], "Leave one out"),
+        (["--save=t.md", "--save=t.doc"], "Unknown kind of file '.doc'"),
+        (["--plot=lead", "--save=t.md"], "no lead to plot"),
+    ],
+)
+def test_mistakes_are_named(write, tmp_path, arguments, message):
+    write("newer", format_version=2)
+    (tmp_path / write("training") / "results.json").unlink()
+    next((tmp_path / write("cut")).glob("evaluations/*")).write_text('{"accuracy"')
+    with pytest.raises(SystemExit, match=message):
+        report.main([write("a"), *arguments])
+    assert not (tmp_path / "t.md").exists()
