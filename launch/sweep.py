@@ -12,6 +12,7 @@ from pathlib import Path
 
 MAIN = [sys.executable, "-m", "fsl_jax.main"]
 INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM)
+INIT = "--config.backbone.init"
 FIRST_PORT = 20_000
 
 
@@ -19,14 +20,22 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other arguments go to every run.", allow_abbrev=False)
     parser.add_argument("file", type=Path, help="one run's arguments per line; # starts a comment")
     parser.add_argument("--workdir", metavar="DIR", help="the folder under which the lines' workdirs go")
+    parser.add_argument("--data", metavar="SET=PATH", action="append", default=[], help="data.path for *_SET.py")
     parser.add_argument("--only", metavar="N", type=int, help="just the Nth run, counting from 1")
     parser.add_argument("--count", action="store_true", help="print the number of runs")
     parser.add_argument("--dry-run", action="store_true", help="print the commands")
     flags, shared = parser.parse_known_args()
     try:
-        commands = [[*MAIN, *run, *shared] for run in read_runs(flags.file, flags.workdir)]
+        runs = read_runs(flags.file, flags.workdir)
     except (OSError, ValueError) as error:
         sys.exit(f"error: cannot read the runs in {flags.file}: {error}")
+    for name, _, path in (given.partition("=") for given in flags.data):
+        readers = [run for run in runs if f"{_take('--config', run)[0]}:".partition(":")[0].endswith(f"_{name}.py")]
+        if not path or not readers:
+            sys.exit(f"error: --data takes SET=PATH, as in mini=PATH, for a config *_SET.py in {flags.file}.")
+        for run in readers:
+            run.append(f"--config.data.path={path}")
+    commands = [[*MAIN, *run, *shared] for run in runs]
     if flags.only is not None:
         if not 1 <= flags.only <= len(commands):
             sys.exit(f"error: {flags.file} has runs 1 to {len(commands)}, and no run {flags.only}.")
@@ -47,11 +56,11 @@ def read_runs(file: Path, root: str | None) -> list[list[str]]:
     """Reads every line before any runs, so that a mistake in the last does not show up a day later."""
     data = file.read_bytes()
     text = data.decode("utf-16" if data.startswith(codecs.BOM_UTF16_LE) else "utf-8-sig")
-    runs = []
+    runs: list[list[str]] = []
     for number, line in enumerate(text.splitlines(), 1):
         try:
             if words := split(line):
-                runs.append(place_under(root, words) if root else words)
+                runs.append(place_under(root, words, runs) if root else words)
         except ValueError as error:
             raise ValueError(f"line {number}: {error}") from None
     if not runs:
@@ -69,13 +78,27 @@ def split(line: str) -> list[str]:
     return words
 
 
-def place_under(root: str, run: list[str]) -> list[str]:
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--workdir", nargs="?")
-    flags, rest = parser.parse_known_args(run)
-    if not flags.workdir or flags.workdir.startswith(("/", "~")) or "://" in flags.workdir:
+def place_under(root: str, run: list[str], earlier: list[list[str]]) -> list[str]:
+    """Moves the run's workdir under `root`, and with it a `backbone.init` that names an earlier run's."""
+    workdir, run = _take("--workdir", run)
+    if not workdir or workdir.startswith(("/", "~")) or "://" in workdir:
         raise ValueError(f"to go under {root}, it needs a relative --workdir=NAME")
-    return [*rest, f"--workdir={posixpath.join(root, flags.workdir)}"]
+    init, rest = _take(INIT, run)
+    if init and any(other[-1] == f"--workdir={_join(root, init)}" for other in earlier):
+        run = [*rest, f"{INIT}={_join(root, init)}"]
+    return [*run, f"--workdir={_join(root, workdir)}"]
+
+
+def _join(root: str, name: str) -> str:
+    return posixpath.join(root, posixpath.normpath(name))
+
+
+def _take(flag: str, run: list[str]) -> tuple[str | None, list[str]]:
+    """A flag's value, and the other arguments."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument(flag, dest="value", nargs="?")
+    flags, rest = parser.parse_known_args(run)
+    return flags.value, rest
 
 
 def run_all(commands: list[list[str]]) -> int:

@@ -16,7 +16,7 @@ USAGE="usage: launch/tpu.sh [--dry-run] [--zone=ZONE] [--project=PROJECT] COMMAN
 Other flags before COMMAND, or at the end of create, status and delete, go to gcloud."
 
 CHECKOUT=$(CDPATH='' cd "$(dirname "$0")/.." && pwd)
-SHIPPED=(LICENSE README.md pyproject.toml requirements.txt benchmarks configs fsl_jax launch)
+SHIPPED=(LICENSE README.md pyproject.toml requirements.txt benchmarks configs fsl_jax launch sweeps)
 REMOTE=fsl_jax_launch # Under each host's home folder.
 
 fail() {

@@ -20,6 +20,7 @@ class Sandbox:
         for name in ["LICENSE", "README.md", "pyproject.toml", "requirements.txt", "benchmarks/run.py"]:
             self.write(name, "")
         self.write("configs/mine.py", "")
+        self.write("sweeps/mine.txt", "")
         self.write("fsl_jax/__init__.py", "")
         self.write("fsl_jax/main.py", (STAND_INS / "main.py").read_text())
 

@@ -27,6 +27,17 @@ def test_a_dry_run_prints_commands_with_workdirs_under_the_sweeps(box):
     assert not box.started()
 
 
+def test_a_shared_backbone_moves_with_its_workdir_and_each_set_gets_its_path(box):
+    lines = ["--config=x_mini.py --workdir=a", "--config=x_mini.py:shots=5 --workdir=b --config.backbone.init ./a/"]
+    box.write("runs.txt", "\n".join([*lines, "--config=x_cub.py --workdir=c --config.backbone.init=file.pth"]))
+    printed = box.run(*SWEEP, "--workdir=root", "--data=mini=a=b", "--dry-run").stdout
+    assert [shlex.split(line)[4:] for line in printed.splitlines()] == [
+        ["--workdir=root/a", "--config.data.path=a=b"],
+        ["--config.backbone.init=root/a", "--workdir=root/b", "--config.data.path=a=b"],
+        ["--config.backbone.init=file.pth", "--workdir=root/c"],
+    ]
+
+
 def test_a_failure_does_not_lose_the_other_runs(box):
     box.write("runs.txt", "--exit=1\n--fine\n--exit=137\n")
     result = box.run(*SWEEP)
@@ -67,7 +78,11 @@ def test_a_file_needs_runs_that_fit_under_the_workdir(box, text, message):
 
 @pytest.mark.parametrize(
     ("text", "flag", "message"),
-    [("--a\n\n--b='open\n", "--x", "line 3: No closing quotation"), ("--a\n", "--only=0", "no run 0")],
+    [
+        ("--a\n\n--b='open\n", "--x", "line 3: No closing quotation"),
+        ("--a\n", "--only=0", "no run 0"),
+        ("--config=x_mini.py\n", "--data=mni=path", "--data takes SET=PATH"),
+    ],
 )
 def test_mistakes_are_refused_before_any_run(box, text, flag, message):
     box.write("runs.txt", text)

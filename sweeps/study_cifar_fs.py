@@ -1,0 +1,20 @@
+"""The recipe of docs/results.md: any method, trained briefly on the features of one frozen backbone."""
+
+from ml_collections import ConfigDict
+
+from fsl_jax import load_config
+
+
+def get_config(options: str = "") -> ConfigDict:
+    config = load_config(f"configs/hgnn_cifar_fs.py:budget=cpu,{options}")
+    config.train.update(steps=1_000, frozen_fraction=1.0)
+    config.log.figures = False
+    if config.method.name in ("gnn", "egnn", "dpgn"):
+        config.train.update(steps=1_200, frozen_episodes=20 if config.episode.shots == 1 else 8)
+        if not config.method.transductive:
+            config.eval.update(episodes=1_000, queries=15)
+    if config.method.name == "dpgn":
+        config.method.projection = config.method.width
+    if config.backbone.name == "dinov2_small":
+        config.data.images_per_class = 40
+    return config
