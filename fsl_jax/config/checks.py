@@ -52,7 +52,7 @@ RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "0 or more": (
         lambda x: 0 <= x < math.inf,
         "steps unlabelled pool_classes weight_decay backbone_rate consistency_weight checkpoint_seconds "
-        "auxiliary_weight distribution_weight node_weight projection neighbours",
+        "auxiliary_weight distribution_weight node_weight projection neighbours trust focus refine",
     ),
     "above 0": (
         lambda x: 0 < x < math.inf,

@@ -12,18 +12,18 @@ from fsl_jax.config.values import parse_value
 from fsl_jax.errors import UserError, unknown
 from fsl_jax.methods import METHODS
 
-BUDGETS = ("paper", "cpu")
+BUDGETS = ("paper", "cpu", "best")
 
 
 def start_config(options: str = "", paper_backbone: str = "conv4", **defaults: Any) -> ConfigDict:
     """The default config with a config file's `defaults`, then `options` such as `shots=5,budget=cpu`.
 
     Args:
-        paper_backbone: the backbone unless one is chosen; `budget=cpu` takes Conv4.
+        paper_backbone: the backbone unless one is chosen; the other budgets take Conv4.
     """
     config = default_config()
     given = defaults | _parse(options)
-    given.setdefault("backbone", "conv4" if given.get("budget") == "cpu" else paper_backbone)
+    given.setdefault("backbone", paper_backbone if given.get("budget", "paper") == "paper" else "conv4")
     given.setdefault("transductive", METHODS[given.get("method", config.method.name)].transductive)
     config.update_from_flattened_dict({OPTIONS[name].field: value for name, value in given.items()})
     return config

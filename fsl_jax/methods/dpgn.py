@@ -68,10 +68,11 @@ class DPGN(EdgeMethod):
             if not last:
                 update = NodeUpdate(points.shape[-1], dropout, self.axis_name, name=f"points{i}")
                 points = update(points, [distribution_edges], train)
-        return Prediction(self.vote(point_edges, episode), jax.tree.map(lambda *each: jnp.stack(each), *generations))
+        return self.predict(point_edges, episode, jax.tree.map(lambda *each: jnp.stack(each), *generations))
 
     def loss(self, episode: Episode, query_labels: Int[Array, " query"], train: bool = True) -> Float[Array, ""]:
-        extras = self(episode, train).extras  # Each is [generations, graphs, nodes, nodes].
+        prediction = self(episode, train)
+        extras = prediction.extras  # Those read here are [generations, graphs, nodes, nodes].
 
         def edge_losses(edges: Edges) -> Float[Array, " generations"]:
             return self.edge_losses(edges, 1 - edges, episode, query_labels)
@@ -88,7 +89,8 @@ class DPGN(EdgeMethod):
         if self.node_weight:
             losses += self.node_weight * jax.vmap(node_loss)(extras["negative_distances"])
         losses = losses.at[:-1].multiply(EARLY_GENERATION_WEIGHT)
-        return (losses[jnp.array(self.loss_layers) - 1] if self.loss_layers else losses).mean()
+        total = (losses[jnp.array(self.loss_layers) - 1] if self.loss_layers else losses).mean()
+        return total + self.refinement_loss(prediction, query_labels)
 
     @nn.nowrap
     def check(self, sizes: Sizes, trained: Sizes) -> None:

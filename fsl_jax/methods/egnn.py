@@ -38,9 +38,11 @@ class EGNN(EdgeMethod):
             different = reweigh(different, nn.sigmoid(-logits)) + 1e-6
             same, different = same / (same + different), different / (same + different)
             layers.append(jnp.stack([same, different], axis=1))
-        return Prediction(self.vote(same, episode), {"edges": jnp.stack(layers)})
+        return self.predict(same, episode, {"edges": jnp.stack(layers)})
 
     def loss(self, episode: Episode, query_labels: Int[Array, " query"], train: bool = True) -> Float[Array, ""]:
-        edges = self(episode, train).extras["edges"]  # [layers, graphs, 2, nodes, nodes]
+        prediction = self(episode, train)
+        edges = prediction.extras["edges"]  # [layers, graphs, 2, nodes, nodes]
         losses = self.edge_losses(edges[:, :, 0], edges[:, :, 1], episode, query_labels)
-        return (EARLY_LAYER_WEIGHT * losses[:-1].sum() + losses[-1]) / len(losses)
+        total = (EARLY_LAYER_WEIGHT * losses[:-1].sum() + losses[-1]) / len(losses)
+        return total + self.refinement_loss(prediction, query_labels)

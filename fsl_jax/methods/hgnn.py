@@ -11,6 +11,7 @@ from fsl_jax.errors import UserError
 from fsl_jax.methods.base import Episode, Method, Prediction, Sizes
 from fsl_jax.methods.losses import cross_entropy, symmetric_kl
 from fsl_jax.methods.prototypes import class_means, distance_logits
+from fsl_jax.methods.weighting import cosines, log_trust, weighted_means
 
 ADJACENCIES = ("mlp", "dot")
 # The instance graph holds features for every pair of supports.
@@ -57,6 +58,8 @@ class GraphMethod(Method):
         dropout: the share of channels whose update is dropped, for a whole graph at once.
         distance: `squared`, or the paper's `euclidean`.
         temperature: divides the distance; see `distance_logits` for the default.
+        trust: above 0, a support counts less the less it is like its classmates; see `log_trust`.
+        focus: above 0, IGNN gives each query prototypes that lean towards the supports most like it.
     """
 
     adjacency: str = "mlp"
@@ -64,6 +67,8 @@ class GraphMethod(Method):
     dropout: float = 0.5
     distance: str = "squared"
     temperature: float | None = None
+    trust: float = 0.0
+    focus: float = 0.0
 
     @nn.nowrap
     def _layer_and_mask(self, dim: int, train: bool) -> tuple[GraphLayer, Float[Array, " dim"]]:
@@ -75,9 +80,14 @@ class PGNN(GraphMethod):
     """The prototype graph: class means adapt to each other, and queries stay as they are."""
 
     @nn.compact
-    def __call__(self, episode: Episode, train: bool = False) -> Prediction:
+    def __call__(self, episode: Episode, train: bool = False, adapted: Nodes | None = None) -> Prediction:
+        """`trust` is judged on the supports as IGNN has `adapted` them, if those are given."""
         layer, keep = self._layer_and_mask(episode.support.shape[-1], train)
-        means = class_means(episode.support, episode.labels, episode.ways)
+        if self.trust:
+            weights = log_trust(episode.support if adapted is None else adapted, episode.labels, self.trust)
+            means = weighted_means(episode.support, episode.labels, episode.ways, weights)
+        else:
+            means = class_means(episode.support, episode.labels, episode.ways)
         h = layer.phi(means)
         prototypes = layer(means, h, h, keep)
         logits = distance_logits(episode.query, prototypes, self.distance, self.temperature)
@@ -102,7 +112,11 @@ class IGNN(GraphMethod):
 
         each_query = nn.vmap(attach, variable_axes={"params": None}, split_rngs={"params": False})
         query = each_query(layer, episode.query[:, None])
-        prototypes = class_means(support, episode.labels, episode.ways)
+        if self.trust or self.focus:
+            weights = log_trust(support, episode.labels, self.trust) + self.focus * cosines(query, support)
+            prototypes = weighted_means(support, episode.labels, episode.ways, weights)
+        else:
+            prototypes = class_means(support, episode.labels, episode.ways)
         logits = distance_logits(query, prototypes, self.distance, self.temperature)
         return Prediction(nn.log_softmax(logits), {"support": support, "query": query})  # Eq. 7
 
@@ -128,10 +142,10 @@ class HGNN(GraphMethod):
     def __call__(self, episode: Episode, train: bool = False) -> Prediction:
         settings = {
             field: getattr(self, field)
-            for field in ("adjacency", "adjacency_width", "dropout", "distance", "temperature")
+            for field in ("adjacency", "adjacency_width", "dropout", "distance", "temperature", "trust", "focus")
         }
-        pgnn = PGNN(**settings, name="pgnn")(episode, train)
         ignn = IGNN(**settings, name="ignn")(episode, train)
+        pgnn = PGNN(**settings, name="pgnn")(episode, train, ignn.extras["support"])
         extras = {"pgnn_logits": pgnn.log_probs, "ignn_logits": ignn.log_probs, **pgnn.extras, **ignn.extras}
         return Prediction(jnp.logaddexp(pgnn.log_probs, ignn.log_probs) - jnp.log(2), extras)
 

@@ -22,7 +22,7 @@ def layer_norm(x: Float[Array, "items dim"]) -> Float[Array, "items dim"]:
 
 def distance_logits(
     query: Float[Array, "query dim"],
-    prototypes: Float[Array, "ways dim"],
+    prototypes: Float[Array, "*query ways dim"],
     distance: str = "squared",
     temperature: float | None = None,
 ) -> Float[Array, "query ways"]:

@@ -53,7 +53,7 @@ class Run:
 
     @property
     def method(self) -> str:
-        return TITLES.get(self.about["method"], self.about["method"]) + " + ATRM" * self.about["atrm"]
+        return method_title(self.about)
 
     def record(self) -> dict[str, Any]:
         """All that it takes to repeat the run and check its figures, without paths or single episodes."""
@@ -67,6 +67,10 @@ class Run:
             for name, own in summaries.items()
         }
         return {"budget": self.settings["budget"], "changed_fields": changed, **shared, "evaluations": apart}
+
+
+def method_title(results: Evaluation) -> str:
+    return TITLES.get(results["method"], results["method"]) + " + ATRM" * results["atrm"]
 
 
 def label_runs(runs: Sequence[Run]) -> dict[Run, str]:

@@ -12,7 +12,10 @@ from fsl_jax.plan import build_method
 
 
 @pytest.mark.parametrize("file", sorted(path.name for path in SHIPPED.glob("*.py")))
-@pytest.mark.parametrize("options", ["", "budget=cpu,shots=5", "backbone=resnet12,method=protonet"])
+@pytest.mark.parametrize(
+    "options",
+    ["", "budget=cpu,shots=5", "budget=best", "budget=best,method=dpgn,shots=5", "backbone=resnet12,method=protonet"],
+)
 def test_shipped_configs_are_valid_from_any_folder(file, options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     config = load_config(f"configs/{file}:{options}")
@@ -81,6 +84,7 @@ def test_overrides_take_the_type_of_their_field():
         ("hgnn_mini.py", {"eval.outliers": 20}, "below 1"),
         ("hgnn_mini.py", {"episode.neighbours": 3}, "at least 4"),
         ("hgnn_cifar_fs.py:budget=cpu", {"episode.neighbours": 4}, "pool_classes to 0"),
+        ("egnn_mini.py:transductive=false", {"method.refine": 3}, "draws on the other queries"),
         ("hgnn_mini.py:atrm=true", {}, "no relation for ATRM"),
         ("hgnn_mini.py:transductive=true", {}, "no transductive form"),
         ("egnn_mini.py:atrm=maybe", {}, "true or false"),

@@ -10,7 +10,7 @@ import pytest
 from fsl_jax.backbones import Features
 from fsl_jax.data.episodes import EpisodeShape, sample_episodes
 from fsl_jax.evaluation.episodic import count_correct
-from fsl_jax.methods import ATRM, DPGN, EGNN, GNN, METHODS, Difference
+from fsl_jax.methods import ATRM, DPGN, EGNN, GNN, HGNN, METHODS, Difference
 from fsl_jax.network import Network, gather, join
 from tests.helpers import random_episode, random_variables
 
@@ -19,6 +19,8 @@ SMALL = {
     "gnn": GNN(width=4),
     "egnn": EGNN(width=4, relations=RELATIONS),
     "egnn inductive": EGNN(width=4, relations=RELATIONS, transductive=False),
+    "egnn refined": EGNN(width=4, relations=RELATIONS, refine=2),
+    "hgnn weighted": HGNN(trust=5.0, focus=2.0),
     "dpgn": DPGN(relations=RELATIONS),
     "dpgn inductive": DPGN(relations=RELATIONS, transductive=False),
 }

@@ -14,6 +14,11 @@ __all__ = ["cifar_fs", "cub", "mini_imagenet", "omniglot", "own_images", "tiered
 def training(config: ConfigDict) -> None:
     """Sets the method's hyper-parameters and its meta-training, for the config's budget."""
     family = edge_methods if issubclass(METHODS[config.method.name], DenseGraphMethod) else prototype_methods
-    (family.cpu if config.budget == "cpu" or always_frozen(config) else family.paper)(config)
+    (family.paper if config.budget == "paper" and not always_frozen(config) else family.cpu)(config)
+    if config.budget == "best":
+        family.best(config)
+        # Characters are not mirrored, and six passes through DINOv2 would cost hours.
+        if config.pretrain.augment.flip and not always_frozen(config):
+            config.backbone.views = "shifted"
     if always_frozen(config):
         frozen.adapt(config)

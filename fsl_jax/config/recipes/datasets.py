@@ -44,7 +44,7 @@ def omniglot(config: ConfigDict) -> None:
 def _photos(config: ConfigDict, paper_steps: int, cpu_steps: int) -> None:
     config.data.image_size = 84
     config.pretrain.augment.update(min_area=0.08, flip=True, jitter=0.4)
-    if config.budget == "cpu":
+    if config.budget != "paper":
         pooled = config.backbone.name in ("conv4", "resnet12")
         config.pretrain.update(small_size=48, small_fraction=0.9 if pooled else 0.0)
         config.pretrain.augment.min_area = 0.25
@@ -54,7 +54,7 @@ def _photos(config: ConfigDict, paper_steps: int, cpu_steps: int) -> None:
 def _pretraining(config: ConfigDict, paper_steps: int, cpu_steps: int) -> None:
     """One short cycle of SGD on a CPU; otherwise FEAT's recipe, the field's usual starting point."""
     config.pretrain.weight_decay = 5e-4
-    if config.budget == "cpu":
+    if config.budget != "paper":
         config.pretrain.update(
             steps=cpu_steps, batch_size=64, optimiser="sgd", learning_rate=0.05, schedule="one_cycle"
         )

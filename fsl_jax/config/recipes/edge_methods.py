@@ -35,6 +35,15 @@ def cpu(config: ConfigDict) -> None:
     config.train.update(steps=3_000, frozen_fraction=1.0, frozen_episodes=20)
 
 
+def best(config: ConfigDict) -> None:
+    """On top of `cpu`: a transductive network steers a refinement, and trains on many queries in uneven shares."""
+    if config.method.transductive:
+        config.method.update(refine=5, width=24, projection=24 if config.method.projection else 0)
+        config.episode.update(queries=5 if config.data.name == "folder" else 15, protocol="dirichlet")
+        config.train.update(steps=1_000, frozen_episodes=2)
+        config.eval.protocol = "dirichlet"
+
+
 def _networks(config: ConfigDict) -> None:
     config.episode.queries = 1
     config.method.dropout = 0.1

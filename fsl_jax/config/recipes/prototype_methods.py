@@ -19,5 +19,17 @@ def cpu(config: ConfigDict) -> None:
     config.train.update(episodes=16, pool_classes=16, learning_rate=3e-4)
 
 
+def best(config: ConfigDict) -> None:
+    """On top of `cpu`: prototypes that resist outliers and, on a benchmark, harder episodes in training."""
+    config.method.update(trust=5.0, focus=2.0)
+    if config.data.name not in ("folder", "glyphs"):
+        episodes = 2 if config.episode.shots == 1 else 1
+        config.eval.update(ways=config.episode.ways, queries=config.episode.queries, outliers=0.0)
+        # Validation plays these episodes too, and mini-ImageNet and CIFAR-FS have 16 classes for it.
+        config.episode.update(ways=16, queries=5, outliers=0.1 if config.episode.shots > 2 else 0.0)
+        config.train.update(frozen_episodes=episodes, episodes=4 * episodes, pool_classes=32)
+        config.validation.episodes = 300
+
+
 def _steps(config: ConfigDict, frozen: int, joint: int) -> None:
     config.train.update(steps=frozen + joint, frozen_fraction=frozen / (frozen + joint))
