@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import flax.linen as nn
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from fsl_jax.data.episodes import Draw
 from fsl_jax.evaluation.embedding import embed
-from fsl_jax.evaluation.episodic import LARGEST_CHUNK, sizes
+from fsl_jax.evaluation.episodic import LARGEST_CHUNK, Trial, sizes
 from fsl_jax.methods.base import Episode, Prediction
 from fsl_jax.methods.graphs import query_rows
 from fsl_jax.network import Network, Variables, gather
@@ -30,9 +30,18 @@ def affordable_episodes(plan: Plan) -> int:
     return max(min(trial.episodes, LARGEST_CHUNK, by_images, by_pairs), 1)
 
 
-def first_draws(plan: Plan, count: int) -> Draw:
-    """The evaluation's first `count` episodes, of at most `LARGEST_CHUNK`."""
-    return jax.tree.map(lambda x: x[:count], next(plan.final_trial.draws(LARGEST_CHUNK)))
+def first_draws(trial: Trial, count: int) -> Draw:
+    """The first `count` episodes, of at most `LARGEST_CHUNK`."""
+    return jax.tree.map(lambda x: x[:count], next(trial.draws(LARGEST_CHUNK)))
+
+
+def true_classes(trial: Trial, count: int) -> tuple[Int[np.ndarray, "count ways"], Int[np.ndarray, "count support"]]:
+    """In those episodes, the split's class behind each label, and the label of every support, hidden or not."""
+    # An outlier is not of the class that it stands for.
+    draws = first_draws(dataclasses.replace(trial, shape=dataclasses.replace(trial.shape, outliers=0.0)), count)
+    own = trial.split.labels[draws.support]
+    classes = np.take_along_axis(own, (draws.labels[..., None] == np.arange(draws.ways)).argmax(axis=1), axis=1)
+    return classes, (own[..., None] == classes[:, None]).argmax(axis=-1)
 
 
 def play_each(plan: Plan, variables: Variables, draws: Draw) -> Iterator[tuple[Episode, Prediction]]:

@@ -11,11 +11,12 @@ from fsl_jax.data.dataset import SPLIT_TITLES
 from fsl_jax.data.episodes import Draw
 from fsl_jax.devices import Devices
 from fsl_jax.errors import UserError
+from fsl_jax.evaluation.summary import hardships
 from fsl_jax.figures.adaptation import draw_adaptation
 from fsl_jax.figures.curves import draw_curves
 from fsl_jax.figures.episode import draw_episode
 from fsl_jax.figures.page import render
-from fsl_jax.figures.playing import affordable_episodes, first_draws, last_edges, play_each
+from fsl_jax.figures.playing import affordable_episodes, first_draws, last_edges, play_each, true_classes
 from fsl_jax.figures.similarity import draw_similarity
 from fsl_jax.files import write_atomically
 from fsl_jax.loading import load
@@ -32,10 +33,10 @@ FORMATS = ("png", "pdf")
 
 def draw_all(plan: Plan, variables: Variables, workdir: str | AnyPath) -> dict[str, Figure]:
     """`episode`; `curves` if there are metrics; `adaptation` and `similarity` if the method's extras allow."""
-    split, draws = plan.final_trial.split, first_draws(plan, 1)
+    split, draws = plan.final_trial.split, first_draws(plan.final_trial, 1)
     episode, prediction = next(play_each(plan, variables, draws))
     draw = jax.tree.map(lambda x: x[0], draws)
-    classes = [split.class_names[i] for i in _classes(plan, draws)[0]]
+    classes = [split.class_names[i] for i in true_classes(plan.final_trial, 1)[0][0]]
     model = f"{_name(plan)} on {plan.dataset.title}"
     caption = f"{model}: the first {_episode(plan)} (seed {plan.final_trial.seed})."
 
@@ -108,22 +109,15 @@ def _draw_adaptation(
 
 def _draw_similarity(runs: dict[str, tuple[Plan, Variables]]) -> Figure:
     plans = [plan for plan, _ in runs.values()]
-    plan, draws = plans[0], first_draws(plans[0], min(map(affordable_episodes, plans)))
+    plan, count = plans[0], min(map(affordable_episodes, plans))
+    draws, (_, labels) = first_draws(plan.final_trial, count), true_classes(plan.final_trial, count)
     scores = {name: [last_edges(*played) for played in play_each(*run, draws)] for name, run in runs.items()}
     if without := [name for name, each in scores.items() if each[0] is None]:
         raise UserError(f"{without[0]} has no edges between queries and supports.\nCompare runs of EGNN or DPGN.")
-    # The true class of every support, labelled or not.
-    labels = (plan.final_trial.split.labels[draws.support][..., None] == _classes(plan, draws)[:, None]).argmax(-1)
     caption = f"The last layer's edges in the first {_episode(plan)}s of {plan.dataset.title}."
     if hidden := plan.final_trial.shape.unlabelled:
         caption += f" Each class's last {f'{hidden} supports have' if hidden > 1 else 'support has'} no label."
     return draw_similarity(scores, labels, draws.query_labels, caption)
-
-
-def _classes(plan: Plan, draws: Draw) -> np.ndarray:
-    """The split's class behind each label of each episode."""
-    first = (draws.labels[..., None] == np.arange(draws.ways)).argmax(axis=1)
-    return plan.final_trial.split.labels[np.take_along_axis(draws.support, first, axis=1)]
 
 
 def _name(plan: Plan) -> str:
@@ -134,4 +128,5 @@ def _name(plan: Plan) -> str:
 
 def _episode(plan: Plan) -> str:
     trial = plan.final_trial
-    return f"{trial.shape} {SPLIT_TITLES[trial.split.name]} episode"
+    hard = "".join(f"({words}) " for words in hardships(vars(trial.shape) | {"unlabelled": 0}))
+    return f"{trial.shape} {hard}{SPLIT_TITLES[trial.split.name]} episode"

@@ -30,4 +30,5 @@ def weighted_means(
 ) -> Float[Array, "*each ways dim"]:
     """The mean of each class's labelled supports, under each set of weights."""
     members = labels == jnp.arange(ways)[:, None]
-    return jax.nn.softmax(jnp.where(members, log_weights[..., None, :], -jnp.inf)) @ support
+    weights = jax.nn.softmax(jnp.where(members, log_weights[..., None, :], -jnp.inf))
+    return jnp.matmul(weights, support, precision="highest")

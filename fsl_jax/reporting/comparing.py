@@ -48,7 +48,7 @@ def compare(
     labels = _distinct(label_runs([run for run in runs if any(run in column for column in columns)]), columns)
     groups = {label: [run for run in labels if labels[run] == label] for label in labels.values()}
     control = against[0] if len(against) == 1 and against[0] in CONTROLS else None
-    baselines = [] if control or not paired else [_label_of(name, labels) for name in against or [runs[0].name]]
+    baselines = [] if control or not paired else [_label_of(name, labels) for name in against] or list(groups)[:1]
 
     rows, baseline = [], next(iter(baselines), None)
     for label, group in groups.items():

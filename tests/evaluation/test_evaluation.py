@@ -8,6 +8,7 @@ from fsl_jax.devices import Devices
 from fsl_jax.evaluation import embedding, episodic
 from fsl_jax.evaluation.episodic import Trial, evaluate, play
 from fsl_jax.evaluation.summary import summarise
+from fsl_jax.figures.playing import first_draws, true_classes
 from fsl_jax.plan import Plan
 from fsl_jax.training.meta import fresh_variables
 from tests.helpers import assert_trees_close, tiny_config
@@ -65,6 +66,14 @@ def test_eval_hard_adds_outliers_where_a_class_keeps_a_true_support(photos, shot
     found = {name: (trial.shape.outlier_count, trial.shape.neighbours) for name, trial in trials.items()}
     assert found == outliers | {"overlapping": (0, 3)}
     assert len({trial.name for trial in trials.values()}) == len(trials)
+
+
+@pytest.mark.parametrize("kind", ["swapped", "corrupted"])
+def test_figures_name_an_episodes_classes_whatever_its_outliers(plan, kind):
+    trial = Trial(plan.dataset.splits["test"], EpisodeShape(3, 2, 1, outliers=0.5, outlier_kind=kind), 20, 0)
+    (classes, labels), draws = true_classes(trial, 20), first_draws(trial, 20)
+    np.testing.assert_array_equal(np.take_along_axis(classes, draws.query_labels, 1), trial.split.labels[draws.query])
+    np.testing.assert_array_equal(labels, draws.labels)
 
 
 def test_a_class_can_be_cut_to_its_first_images(plan, photos):
