@@ -16,14 +16,13 @@ from fsl_jax.devices import Devices, describe_hardware
 from fsl_jax.evaluation.embedding import embed_table
 from fsl_jax.evaluation.episodic import Accuracies, Trial, play
 from fsl_jax.evaluation.summary import summarise
-from fsl_jax.figures.runs import FOLDER
 from fsl_jax.files import write_json
 from fsl_jax.network import Variables
 from fsl_jax.plan import Plan, frozen_steps
 from fsl_jax.progress import say
 from fsl_jax.training import meta
 from fsl_jax.training.metrics import stage_seconds
-from fsl_jax.workdir import EVALUATIONS, RESULTS, RESULTS_VERSION
+from fsl_jax.workdir import EVALUATIONS, FIGURES, RESULTS, RESULTS_VERSION
 
 
 def conclude(plan: Plan, workdir: AnyPath, method: str, data_seconds: float, afresh: bool) -> dict[str, Any]:
@@ -100,7 +99,7 @@ def _kept(workdir: AnyPath, names: list[str], step: int) -> dict[str, Any] | Non
 @hosts.on_leader
 def _is_drawn(workdir: AnyPath, results: dict[str, Any]) -> bool:
     file = workdir / RESULTS
-    return (workdir / FOLDER).exists() and file.exists() and json.loads(file.read_bytes()) == results
+    return (workdir / FIGURES).exists() and file.exists() and json.loads(file.read_bytes()) == results
 
 
 @hosts.on_leader

@@ -15,7 +15,8 @@ from fsl_jax.files import PARTIAL, write_json
 from fsl_jax.hosts import on_leader
 
 FORMAT_VERSION = RESULTS_VERSION = 1
-CONFIG, LOCK, RESULTS, EVALUATIONS = "config.json", ".lock", "results.json", "evaluations"
+CONFIG, LOCK, RESULTS = "config.json", ".lock", "results.json"
+EVALUATIONS, FIGURES = "evaluations", "figures"
 # These may change between runs of one experiment. The paths' contents are compared by hash.
 FREE = (
     "eval.",

@@ -26,8 +26,8 @@ from fsl_jax.methods.relations import ATRM
 from fsl_jax.network import Variables
 from fsl_jax.plan import Plan, frozen_steps
 from fsl_jax.training.metrics import read_metrics
+from fsl_jax.workdir import FIGURES
 
-FOLDER = "figures"
 FORMATS = ("png", "pdf")
 
 
@@ -52,7 +52,7 @@ def draw_all(plan: Plan, variables: Variables, workdir: str | AnyPath) -> dict[s
 
 def save_all(plan: Plan, variables: Variables, workdir: str | AnyPath) -> None:
     """Writes each of `draw_all`'s figures to `workdir/figures/`, as PNG and as PDF."""
-    figures, folder = draw_all(plan, variables, workdir), as_path(workdir) / FOLDER
+    figures, folder = draw_all(plan, variables, workdir), as_path(workdir) / FIGURES
     folder.mkdir(parents=True, exist_ok=True)
     for name, figure in figures.items():
         for kind in FORMATS:

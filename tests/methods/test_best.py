@@ -33,6 +33,7 @@ def test_a_sharp_focus_compares_a_query_with_each_classs_nearest_support():
     assert logits[0, 0] - logits[0, 1] == pytest.approx(8 * (1 - 0.5**0.5), abs=1e-3)
 
 
+@pytest.mark.usefixtures("float64")
 def test_weights_change_nothing_at_one_shot_and_have_a_gradient_there():
     episode, labels = random_episode(shots=1)
     variables = random_variables(HGNN(), episode)

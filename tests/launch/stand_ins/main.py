@@ -11,7 +11,7 @@ with open("started.txt", "a") as file:
 if "--wait" in sys.argv:
     signal.alarm(20)  # A failed test leaves nothing behind.
     signal.sigwait([signal.SIGTERM])
-    print("saved")
+    os.write(1, b"saved\n")
     sys.exit(143)
-print("finished")
+os.write(1, b"finished\n")  # Unbuffered, print writes its newline apart, and another host may come between.
 sys.exit(next((int(word.removeprefix("--exit=")) for word in sys.argv if word.startswith("--exit=")), 0))
