@@ -10,11 +10,13 @@ def get_config(options: str = "") -> ConfigDict:
     config.train.update(steps=1_000, frozen_fraction=1.0)
     config.log.figures = False
     if config.method.name in ("gnn", "egnn", "dpgn"):
-        config.train.update(steps=1_200, frozen_episodes=20 if config.episode.shots == 1 else 8)
+        # In the same time, narrow networks with many steps do better on validation classes than wide ones.
+        config.method.update(width=24, dropout=0.0, projection=32 if config.method.name == "dpgn" else 0)
+        episodes = 20 if config.episode.shots == 1 else 8 if config.method.transductive else 4
+        config.train.update(steps=3_000, frozen_episodes=episodes, frozen_learning_rate=5e-3)
+        config.validation.update(episodes=2_000 if config.method.transductive else 1_000)
         if not config.method.transductive:
             config.eval.update(episodes=1_000, queries=15)
-    if config.method.name == "dpgn":
-        config.method.projection = config.method.width
     if config.backbone.name == "dinov2_small":
         config.data.images_per_class = 40
     return config
