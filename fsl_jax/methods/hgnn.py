@@ -13,7 +13,7 @@ from fsl_jax.methods.losses import cross_entropy, symmetric_kl
 from fsl_jax.methods.prototypes import class_means, distance_logits
 from fsl_jax.methods.weighting import cosines, log_trust, weighted_means
 
-ADJACENCIES = ("mlp", "dot")
+ADJACENCIES = ("mlp", "dot", "none")
 # The instance graph holds features for every pair of supports.
 MOST_SUPPORTS = 2_000
 
@@ -45,8 +45,8 @@ class GraphLayer(nn.Module):
 
     def __call__(self, x: Nodes, h: Nodes, neighbours: Neighbours, keep: Float[Array, " dim"]) -> Nodes:
         """Updates `x`, given φ of it and of the nodes it attends to, and the graph's dropout mask."""
-        adjacency = nn.softmax(self.psi(h, neighbours))  # Eq. 2
-        message = nn.leaky_relu(adjacency @ neighbours)  # Eq. 1
+        gathered = h if self.adjacency == "none" else nn.softmax(self.psi(h, neighbours)) @ neighbours  # Eq. 2
+        message = nn.leaky_relu(gathered)  # Eq. 1
         return self.norm(x + keep * self.out(message))  # Eq. 4 and 6
 
 
@@ -55,6 +55,7 @@ class GraphMethod(Method):
 
     Attributes:
         adjacency: ψ is an `mlp` on |h_i − h_j| with `adjacency_width` hidden units, or a scaled `dot`.
+            With `none`, each node sees itself alone, which shows what the edges add.
         dropout: the share of channels whose update is dropped, for a whole graph at once.
         distance: `squared`, or the paper's `euclidean`.
         temperature: divides the distance; see `distance_logits` for the default.

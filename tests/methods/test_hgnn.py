@@ -9,7 +9,7 @@ from fsl_jax.methods.controls import nearest_mean_layernorm
 from tests.helpers import leaky, linear, random_episode, random_variables
 
 pytestmark = pytest.mark.usefixtures("float64")
-SETTINGS = [{}, {"adjacency": "dot", "temperature": 3.0}, {"distance": "euclidean"}]
+SETTINGS = [{}, {"adjacency": "dot", "temperature": 3.0}, {"distance": "euclidean"}, {"adjacency": "none"}]
 
 
 def softmax(x):
@@ -21,6 +21,8 @@ def graph(method, weights, nodes, sees):
     h = linear(weights["phi"], nodes)
 
     def psi(i, j):
+        if method.adjacency == "none":
+            return 0 if i == j else -np.inf
         if method.adjacency == "dot":
             return h[i] @ h[j] / np.sqrt(h.shape[1])
         return linear(weights["psi_score"], leaky(linear(weights["psi_hidden"], np.abs(h[i] - h[j]))))[0]
