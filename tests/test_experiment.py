@@ -4,7 +4,7 @@ import shutil
 import pytest
 from filelock import FileLock
 
-from fsl_jax import UserError, report, run
+from fsl_jax import UserError, load, report, run
 from fsl_jax.evaluation.summary import as_text
 from fsl_jax.training.metrics import read_metrics
 from tests.helpers import snapshot, tiny_config, write_classes
@@ -39,6 +39,12 @@ def test_a_run_learns_and_records_itself(original):
     assert {row["stage"]: row["step"] for row in rows} == {"pretrain": 6, "train": 8}
     assert all(row["images_per_second"] > 0 for row in rows)
     assert len(list(workdir.glob("tensorboard/*/events.*"))) == 2
+
+
+def test_pretraining_can_pool_in_a_way_of_its_own(photos, tmp_path):
+    sizes = {"data__image_size": 32, "pretrain__small_size": 16, "pretrain__small_fraction": 0.5}
+    run(tiny_config(photos, "method=pgnn", backbone__pooling="flatten", pretrain__pooling="mean", **sizes), tmp_path)
+    assert load(tmp_path).embed(next(photos.glob("*/*.png"))).shape == (256,)
 
 
 def test_a_finished_run_trains_no_more_even_if_its_data_moves(original, workdir, photos, tmp_path):

@@ -52,7 +52,7 @@ class Conv4(Backbone):
     """Four convolution blocks of one width. The third gives the `early` features.
 
     Attributes:
-        pooling: `mean` or `max` give `width` features; `flatten` keeps every position.
+        pooling: `mean`, `max` or `centred` give `width` features; `flatten` keeps every position.
         dtype: what the convolutions compute in. Weights and features stay float32.
     """
 

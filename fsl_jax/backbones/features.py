@@ -10,7 +10,7 @@ Colour = tuple[float, float, float]
 # mini-ImageNet's.
 MINI_MEAN = (120.40 / 255, 115.59 / 255, 104.54 / 255)
 MINI_STD = (70.68 / 255, 68.28 / 255, 72.55 / 255)
-POOLINGS = ("mean", "max", "flatten")
+POOLINGS = ("mean", "max", "flatten", "centred")
 
 
 @struct.dataclass
@@ -36,7 +36,10 @@ def normalise(images: Images, mean: Colour, std: Colour) -> Float[Array, "batch 
 
 
 def pool(maps: Float[Array, "batch height width channels"], pooling: str) -> Float[Array, "batch dim"]:
-    """Turns the last feature maps into vectors by `mean`, `max` or `flatten`, in at least float32."""
+    """Turns the last feature maps into vectors, in at least float32.
+
+    `centred` is a root mean square under a sine window, since a photo's subject is seldom at its edge.
+    """
     maps = maps.astype(jnp.promote_types(maps.dtype, jnp.float32))
     match pooling:
         case "mean":
@@ -45,4 +48,8 @@ def pool(maps: Float[Array, "batch height width channels"], pooling: str) -> Flo
             return maps.max(axis=(1, 2))
         case "flatten":
             return maps.reshape(len(maps), -1)
+        case "centred":
+            window = jnp.outer(*(jnp.sin(jnp.pi * (jnp.arange(side) + 0.5) / side) for side in maps.shape[1:3]))
+            # The root has no gradient at 0, where ReLU leaves many channels.
+            return jnp.sqrt((jnp.square(maps) * window[..., None]).sum(axis=(1, 2)) / window.sum() + 1e-6)
     raise ValueError(f"pooling is {pooling!r}; use one of {POOLINGS}.")

@@ -57,7 +57,7 @@ class ResNet12(Backbone):
     """Four residual blocks, with dropout after the first two and DropBlock after the others.
 
     Attributes:
-        pooling: `mean` or `max` give `widths[-1]` features; `flatten` keeps every position.
+        pooling: `mean`, `max` or `centred` give `widths[-1]` features; `flatten` keeps every position.
         dtype: what the convolutions compute in. Weights and features stay float32.
     """
 

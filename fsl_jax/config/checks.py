@@ -137,11 +137,14 @@ def _check_image_sizes(config: ConfigDict) -> None:
         raise UserError("data.store_size is below data.image_size.\nRaise it, or set it to None to follow image_size.")
     if (data.enlarge_from or 0) > (data.store_size or data.image_size):
         raise UserError("data.enlarge_from is above the size that images grow to.\nLower it, or set it to None.")
-    pooling = getattr(build(BACKBONES[config.backbone.name], config.backbone), "pooling", "flatten")
+    backbone = build(BACKBONES[config.backbone.name], config.backbone)
+    if pretrain.pooling and not hasattr(backbone, "pooling"):
+        raise UserError(f"{config.backbone.name} has no choice of pooling.\nSet pretrain.pooling to None.")
+    pooling = pretrain.pooling or getattr(backbone, "pooling", "flatten")
     if pretrain.steps and pretrain.small_fraction and pooling == "flatten":
         raise UserError(
             "Flattened features change their width with the image size.\n"
-            "Set pretrain.small_fraction to 0, or use conv4 or resnet12 with backbone.pooling mean or max."
+            "Set pretrain.small_fraction to 0, or use conv4 or resnet12 with pretrain.pooling=mean."
         )
 
 

@@ -68,7 +68,13 @@ def default_config() -> ConfigDict:
             "loss_layers": (),
         },
         "episode": dataclasses.asdict(EpisodeShape()),
-        "pretrain": {"batch_size": 128, "small_size": 48, "small_fraction": 0.0, **_stage()},
+        "pretrain": {
+            "batch_size": 128,
+            "small_size": 48,
+            "small_fraction": 0.0,
+            "pooling": placeholder(str),
+            **_stage(),
+        },
         "train": {
             "frozen_fraction": 0.0,
             "frozen_episodes": 4,

@@ -30,7 +30,8 @@ def pretraining(plan: Plan, fresh: Variables, feed: Feed) -> tuple[Stage, State]
     """The stage that trains the backbone of the network's `fresh` weights, and its first state."""
     settings, network, devices = plan.config.pretrain, plan.network, plan.devices
     split = plan.dataset.splits["train"]
-    classifier, labels = Classifier(network.backbone, len(split.sizes)), split.labels
+    backbone = network.backbone.clone(pooling=settings.pooling) if settings.pooling else network.backbone
+    classifier, labels = Classifier(backbone, len(split.sizes)), split.labels
     update = Update(STAGE, build(Optimiser, settings))
 
     def batches(steps: range) -> Iterator[tuple[Array | Batch, Array]]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from fsl_jax.backbones import BACKBONES, Conv4, DPGNResNet12, EGNNConvNet, ResNet12
+from fsl_jax.backbones.features import pool
 from fsl_jax.backbones.resnet12 import DropBlock
 from fsl_jax.network import count_parameters
 
@@ -39,6 +40,13 @@ def test_the_smallest_image_gives_features(name):
 @pytest.mark.parametrize(("size", "dim"), [(28, 64), (32, 256), (84, 1600)])
 def test_flattened_width_follows_the_image(size, dim):
     assert shapes(Conv4(pooling="flatten"), size)[0].last.shape == (1, dim)
+
+
+def test_centred_pooling_is_a_windowed_root_mean_square_with_a_gradient_at_zero():
+    maps = np.zeros((1, 3, 3, 4), np.float32)
+    maps[0, 1, 1, 0] = maps[0, 0, 0, 1] = maps[..., 2] = 4  # The window is (1/2, 1, 1/2) each way.
+    np.testing.assert_allclose(pool(maps, "centred"), [[2, 1, 4, 0]], atol=2e-3)
+    assert np.isfinite(jax.grad(lambda maps: pool(maps, "centred").sum())(maps)).all()
 
 
 @pytest.mark.parametrize("backbone", SMALL, ids=lambda backbone: type(backbone).__name__)

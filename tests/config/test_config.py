@@ -98,6 +98,8 @@ def test_overrides_take_the_type_of_their_field():
         ("dpgn_mini.py", {"method.layers": 3}, "no generation 6"),
         ("egnn_mini.py:method=gnn", {"eval.ways": 10}, "tied to the 5 ways"),
         ("hgnn_mini.py:budget=cpu", {"backbone.pooling": "flatten"}, "small_fraction"),
+        ("hgnn_mini.py:budget=cpu", {"pretrain.pooling": "flatten"}, "small_fraction"),
+        ("egnn_mini.py", {"pretrain.pooling": "mean"}, "no choice of pooling"),
     ],
 )
 def test_mistakes_are_named(spec, overrides, message):

@@ -17,8 +17,9 @@ def training(config: ConfigDict) -> None:
     (family.paper if config.budget == "paper" and not always_frozen(config) else family.cpu)(config)
     if config.budget == "best":
         family.best(config)
-        # Characters are not mirrored, and six passes through DINOv2 would cost hours.
+        # Characters are not mirrored, and more passes through DINOv2 would cost hours.
         if config.pretrain.augment.flip and not always_frozen(config):
-            config.backbone.views = "shifted"
+            # A shift's black border only suits a backbone that trained with one.
+            config.backbone.views = "shifted" if config.pretrain.augment.shift else "mirrored"
     if always_frozen(config):
         frozen.adapt(config)

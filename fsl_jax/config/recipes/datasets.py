@@ -6,6 +6,12 @@ from ml_collections import ConfigDict
 def mini_imagenet(config: ConfigDict) -> None:
     config.data.name = "mini_imagenet"
     _photos(config, paper_steps=150_000, cpu_steps=13_200)
+    if config.budget == "best" and config.backbone.name == "conv4":
+        # Smaller images buy twice the epochs, and four pools halve 64 pixels without dropping an edge.
+        config.data.update(image_size=64, store_size=72)
+        config.pretrain.update(steps=48_000, batch_size=32, learning_rate=0.03, pooling="mean")
+        config.pretrain.augment.min_area = 0.35
+        config.backbone.pooling = "centred"
 
 
 def tiered_imagenet(config: ConfigDict) -> None:
