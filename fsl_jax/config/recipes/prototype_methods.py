@@ -29,6 +29,9 @@ def best(config: ConfigDict) -> None:
         config.episode.update(ways=16, queries=5, outliers=0.1 if config.episode.shots > 2 else 0.0)
         config.train.update(frozen_episodes=episodes, episodes=4 * episodes, pool_classes=32)
         config.validation.episodes = 300
+    if config.data.name == "mini_imagenet":
+        config.method.consistency_weight = 0.0
+        config.train.steps = 9_000
 
 
 def _steps(config: ConfigDict, frozen: int, joint: int) -> None:
