@@ -49,7 +49,8 @@ def pool(maps: Float[Array, "batch height width channels"], pooling: str) -> Flo
         case "flatten":
             return maps.reshape(len(maps), -1)
         case "centred":
-            window = jnp.outer(*(jnp.sin(jnp.pi * (jnp.arange(side) + 0.5) / side) for side in maps.shape[1:3]))
+            rows, columns = (jnp.sin(jnp.pi * (jnp.arange(side) + 0.5) / side) for side in maps.shape[1:3])
+            window = jnp.outer(rows, columns)
             # The root has no gradient at 0, where ReLU leaves many channels.
             return jnp.sqrt((jnp.square(maps) * window[..., None]).sum(axis=(1, 2)) / window.sum() + 1e-6)
     raise ValueError(f"pooling is {pooling!r}; use one of {POOLINGS}.")

@@ -2,6 +2,7 @@
 
 import collections
 import fnmatch
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -163,5 +164,6 @@ def _headings(samples: list[Evaluation]) -> tuple[str, list[str]]:
     own_parts = [[facet for facet in own if facet not in common] for own in facets]
     short = [[facet for facet in own if not facet.startswith("fingerprint")] for own in own_parts]
     parts = short if len(set(map(tuple, short))) == len(short) else own_parts
-    shared = ", ".join(common).replace(" per class", " queries per class").replace(" 1 queries", " 1 query")
+    shared = re.sub(r"(?<=, )(\d+) per class", r"\1 queries per class", ", ".join(common))
+    shared = shared.replace(", 1 queries", ", 1 query")
     return shared, [", ".join(own) or ("plain" if len(parts) > 1 else "accuracy") for own in parts]

@@ -177,3 +177,8 @@ def test_mistakes_are_named(write, tmp_path, arguments, message):
     with pytest.raises(SystemExit, match=message):
         report.main([write("a"), *arguments])
     assert not (tmp_path / "t.md").exists()
+
+
+def test_a_caption_tells_images_per_class_from_queries_per_class(write, capsys):
+    report.main([write("a", data_title="CIFAR-FS, 40 images per class", queries=1)])
+    assert re.search("40 images per class, .*, 1 query per class", capsys.readouterr().out)

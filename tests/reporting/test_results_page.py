@@ -1,0 +1,14 @@
+import pytest
+
+from sweeps.results_page import PAGES, ROOT, SLOT, filled
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_the_tables_are_those_of_the_results_files(path):
+    page = path.read_text("utf-8")
+    assert SLOT.search(page) and filled(page) == page
+
+
+def test_every_results_file_is_shown():
+    shown = {name for slot in SLOT.finditer(PAGES[0].read_text("utf-8")) for name in slot[2].split()}
+    assert shown == {file.name for file in ROOT.glob("docs/results/*.json")}
