@@ -44,7 +44,7 @@ def test_the_command_lists_each_program_and_says_whether_all_fit(limit, monkeypa
     else:
         command.main(arguments)
     out = capsys.readouterr().out
-    assert all(name in out for name in ("frozen_step", "embed_batch", "count_correct, val", "count_correct, test"))
+    assert all(name in out for name in ("frozen_step", "embed_batch", "in_turns, val", "in_turns, test"))
     assert ("It fits v5e-8" in out) == (limit == 2**30)
 
 

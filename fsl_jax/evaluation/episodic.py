@@ -13,7 +13,7 @@ from fsl_jax.data.dataset import Split
 from fsl_jax.data.episodes import Draw, EpisodeShape, sample_episodes
 from fsl_jax.devices import Devices
 from fsl_jax.evaluation.embedding import embed_table, one_ahead
-from fsl_jax.methods.base import Sizes
+from fsl_jax.methods.base import Method, Sizes
 from fsl_jax.methods.controls import CONTROLS, INDUCTIVE_CONTROLS
 from fsl_jax.network import Network, Variables, gather
 from fsl_jax.preemption import stop_if_asked
@@ -22,6 +22,8 @@ from fsl_jax.progress import Progress
 # Elements of pair features that one device works on at once.
 CHUNK_ELEMENTS = 2**24
 LARGEST_CHUNK = 256
+# Elements of gathered features that a CPU works on at once, so that they stay in its cache.
+CPU_TURN_ELEMENTS = 2**19
 METHOD = "method"
 
 # Per cent of each episode's queries, for `METHOD`, each of its parts and each control.
@@ -49,8 +51,10 @@ class Trial:
     def draws(self, chunk: int) -> Iterator[Draw]:
         """The episodes in equal chunks. The last is filled up with repeats."""
         split, nearest = self.split, self.split.nearest(self.shape.neighbours)
-        for numbers in np.resize(np.arange(self.episodes), (-(-self.episodes // chunk), chunk)):
-            yield jax.device_get(sample_episodes(split.sizes, self.shape, np.uint32(self.seed), numbers, nearest))
+        chunks = np.resize(np.arange(self.episodes), (-(-self.episodes // chunk), chunk))
+        sampled = (sample_episodes(split.sizes, self.shape, np.uint32(self.seed), x, nearest) for x in chunks)
+        # One ahead, or each chunk's sampling would queue behind the playing of the last.
+        return map(jax.device_get, one_ahead(sampled))
 
     def positions(self) -> Int[np.ndarray, " images"]:
         """The images that the episodes use, so that a short run embeds no others."""
@@ -75,9 +79,9 @@ def evaluate(network: Network, variables: Variables, trial: Trial, devices: Devi
 def play(network: Network, variables: Variables, features: Features, trial: Trial, devices: Devices) -> Accuracies:
     """Plays the episodes on a table of features, in chunks of bounded memory."""
     shape = trial.shape
-    elements = network.method.pairs(sizes(shape)) * features.last.shape[1]
-    chunk = len(devices) * int(np.clip(CHUNK_ELEMENTS // elements, 1, LARGEST_CHUNK))
-    run = devices.jit(count_correct, network)
+    at_once, turns = _pace(network.method, shape, features.last.shape[1], devices)
+    chunk = len(devices) * at_once * turns
+    run = devices.jit(_count_correct_in_turns, network, turns)
     parts = []
     with Progress(f"Evaluating on {trial.split.name}", trial.episodes, "episode") as progress:
         for counts in one_ahead(run(variables, features, devices.shard(draws)) for draws in trial.draws(chunk)):
@@ -99,3 +103,22 @@ def count_correct(
     controls = {name: jax.vmap(control)(episodes) for name, control in wanted.items()}
     scores = {METHOD: prediction.log_probs, **parts, **controls}
     return {name: (logits.argmax(axis=-1) == draws.query_labels).sum(axis=-1) for name, logits in scores.items()}
+
+
+def _pace(method: Method, shape: EpisodeShape, dim: int, devices: Devices) -> tuple[int, int]:
+    """How many episodes a device plays at once, and how many such turns make a call."""
+    in_memory = int(np.clip(CHUNK_ELEMENTS // (method.pairs(sizes(shape)) * dim), 1, LARGEST_CHUNK))
+    # A power of two, so that the turns fill a whole chunk.
+    in_cache = 2 ** int(np.log2(max(CPU_TURN_ELEMENTS // (shape.images * dim), 1)))
+    if devices.on_cpu and in_cache < in_memory:
+        return in_cache, LARGEST_CHUNK // in_cache
+    return in_memory, 1
+
+
+def _count_correct_in_turns(
+    network: Network, turns: int, variables: Variables, features: Features, draws: Draw
+) -> dict[str, Int[Array, " episodes"]]:
+    # A turn takes every `turns`th episode, so each device keeps those that it holds.
+    dealt = jax.tree.map(lambda x: x.reshape(-1, turns, *x.shape[1:]).swapaxes(0, 1), draws)
+    counts = jax.lax.map(lambda draws: count_correct(network, variables, features, draws), dealt)
+    return jax.tree.map(lambda x: x.T.ravel(), counts)

@@ -6,6 +6,7 @@ import jax
 from jaxtyping import Array, Float
 
 from fsl_jax.methods.base import Episode
+from fsl_jax.methods.products import layer_norm_logits, product_logits
 from fsl_jax.methods.prototypes import class_means, distance_logits, layer_norm
 
 Logits = Float[Array, "query ways"]
@@ -13,12 +14,12 @@ Logits = Float[Array, "query ways"]
 
 def nearest_mean(episode: Episode) -> Logits:
     """Picks the nearest mean of labelled supports."""
-    return distance_logits(episode.query, class_means(episode.support, episode.labels, episode.ways))
+    return product_logits(episode.query, class_means(episode.support, episode.labels, episode.ways))
 
 
 def nearest_mean_layernorm(episode: Episode) -> Logits:
     """The same, after standardising each mean and each query over its own channels."""
-    return distance_logits(*_normalised(episode))
+    return layer_norm_logits(episode.query, class_means(episode.support, episode.labels, episode.ways))
 
 
 def sinkhorn(episode: Episode) -> Logits:

@@ -3,6 +3,7 @@
 import flax.linen as nn
 
 from fsl_jax.methods.base import Episode, Method, Prediction
+from fsl_jax.methods.products import product_logits
 from fsl_jax.methods.prototypes import class_means, distance_logits
 
 
@@ -14,4 +15,6 @@ class ProtoNet(Method):
 
     def __call__(self, episode: Episode, train: bool = False) -> Prediction:
         means = class_means(episode.support, episode.labels, episode.ways)
+        if self.distance == "squared":
+            return Prediction(nn.log_softmax(product_logits(episode.query, means, self.temperature)))
         return Prediction(nn.log_softmax(distance_logits(episode.query, means, self.distance, self.temperature)))

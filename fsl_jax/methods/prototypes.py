@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 DISTANCES = ("squared", "euclidean")
+EPSILON = 1e-5
 
 
 def class_means(
@@ -17,7 +18,7 @@ def class_means(
 
 def layer_norm(x: Float[Array, "items dim"]) -> Float[Array, "items dim"]:
     """LayerNorm without weights."""
-    return jax.nn.standardize(x, epsilon=1e-5)
+    return jax.nn.standardize(x, epsilon=EPSILON)
 
 
 def distance_logits(

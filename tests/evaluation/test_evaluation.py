@@ -24,10 +24,12 @@ def variables(plan):
     return jax.device_get(fresh_variables(plan))
 
 
-def test_the_result_is_the_same_for_any_chunk_size_and_device_count(plan, variables, monkeypatch):
+@pytest.mark.parametrize("limits", [{"LARGEST_CHUNK": 2}, {"LARGEST_CHUNK": 6, "CPU_TURN_ELEMENTS": 2 * 20 * 64}])
+def test_the_result_is_the_same_for_any_chunk_size_and_device_count(plan, variables, monkeypatch, limits):
     trial = Trial(plan.dataset.splits["test"], EpisodeShape(4, 2, 3), episodes=13, seed=0)
     expected = evaluate(plan.network, variables, trial, Devices.local(1))
-    monkeypatch.setattr(episodic, "LARGEST_CHUNK", 2)
+    for name, limit in limits.items():
+        monkeypatch.setattr(episodic, name, limit)
     assert_trees_close(evaluate(plan.network, variables, trial, Devices.local(4)), expected)
     assert {name: len(values) for name, values in expected.items()} == dict.fromkeys(
         ["method", "pgnn", "ignn", "nearest_mean", "nearest_mean_layernorm"], 13

@@ -1,11 +1,11 @@
-"""FEAT, GNN and the transductive controls against NumPy, and what ignores unlabelled supports."""
+"""FEAT, GNN and the controls against NumPy, and what ignores unlabelled supports."""
 
 import jax
 import numpy as np
 import pytest
 
 from fsl_jax.methods import FEAT, GNN, PGNN, ProtoNet
-from fsl_jax.methods.controls import sinkhorn, soft_kmeans
+from fsl_jax.methods.controls import nearest_mean, nearest_mean_layernorm, sinkhorn, soft_kmeans
 from tests.helpers import leaky, linear, random_episode, random_variables
 
 pytestmark = pytest.mark.usefixtures("float64")
@@ -60,6 +60,25 @@ def test_gnn():
         x = np.hstack([x, block(weights[f"nodes{i}"], propagate(weights[f"edges{i}"], x))])
     expected = softmax(linear(weights["out"], propagate(weights["edges3"], x)[-1:]))
     np.testing.assert_allclose(np.exp(jax.jit(method.apply)(variables, episode).log_probs), expected, atol=1e-6)
+
+
+def test_inductive_controls():
+    episode, _ = random_episode(dim=16)
+    # The last query is constant, so it has no spread to divide by.
+    episode = episode.replace(query=np.vstack([2 * episode.query + 3, np.full(16, 0.7)]))
+    means = episode.support.reshape(3, 2, 16).mean(1)
+    for control, prepare in ((nearest_mean, np.asarray), (nearest_mean_layernorm, normalise)):
+        expected = -((prepare(episode.query)[:, None] - prepare(means)) ** 2).sum(-1) / 4
+        np.testing.assert_allclose(control(episode), expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("offset", [0, 100])
+def test_protonet_in_float32_bears_an_offset_common_to_all_features(offset):
+    episode, _ = random_episode(shots=1, queries=20, dim=640)
+    support, query = np.float32(episode.support + offset), np.float32(episode.query + offset)
+    log_probs = ProtoNet(temperature=100.0).apply({}, episode.replace(support=support, query=query)).log_probs
+    assert log_probs.dtype == np.float32
+    np.testing.assert_allclose(np.exp(log_probs), assign(np.float64(query), np.float64(support), 100), atol=1e-4)
 
 
 def test_transductive_controls():
