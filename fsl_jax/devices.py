@@ -3,9 +3,11 @@
 import ctypes
 import dataclasses
 import functools
+import itertools
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 import jax
@@ -117,6 +119,19 @@ class Devices:
         """Compiles `function` with its leading arguments fixed. `donate` gives up the next one."""
         return functools.partial(_jit(function, len(static), donate, self.mesh), *static)
 
+    def two_at_once(self, run: Any, calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+        """What `run`, from `jit`, gives for each of `calls`, which have the same shapes.
+
+        A CPU runs each thread's programs in turn, so two threads fill cores that small operations leave
+        idle. This is for one device only: several must start their programs in the same order.
+        """
+        first = next(calls := iter(calls))
+        # Compiled here, since the caller's JAX contexts hold in the caller's thread alone.
+        compiled = run.func.lower(*run.args, *first).compile()
+        with ThreadPoolExecutor(2) as pool:
+            started = (pool.submit(lambda x: self.fetch(compiled(*x)), x) for x in itertools.chain([first], calls))
+            yield from (future.result() for future in one_ahead(started))
+
 
 @functools.cache
 def _jit(function: Callable[..., Any], static: int, donate: bool, mesh: Mesh) -> Callable[..., Any]:
@@ -138,6 +153,11 @@ def _jit(function: Callable[..., Any], static: int, donate: bool, mesh: Mesh) ->
         out_shardings=devices.sharding(None),
         compiler_options=CPU_COMPILER_OPTIONS if devices.on_cpu else None,
     )
+
+
+def one_ahead(results: Iterable[Any]) -> Iterator[Any]:
+    """Yields each result once the next has been started, so that the devices work while the host fetches."""
+    return (result for result, _ in itertools.pairwise(itertools.chain(results, [None])))
 
 
 def keep_freed_memory() -> None:

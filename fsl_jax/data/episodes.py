@@ -181,7 +181,12 @@ def _choose(key: Key, size: ArrayLike, count: int) -> Int[Array, " count"]:
 
 
 def _order(key: Key, count: int) -> Int[Array, " count"]:
-    return jnp.argsort(_bits(key, count))
+    return lax.platform_dependent(_bits(key, count), cpu=_argsort_distinct, default=jnp.argsort)
+
+
+def _argsort_distinct(x: UInt32[Array, " count"]) -> Int[Array, " count"]:
+    """On a CPU, JAX 0.10 sorts one array four times faster than `argsort`'s two."""
+    return jnp.zeros(len(x), int).at[jnp.searchsorted(jnp.sort(x), x)].set(jnp.arange(len(x)))
 
 
 def _bits(key: Key, count: int) -> UInt32[Array, " count"]:

@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int
 from fsl_jax.backbones.features import Features
 from fsl_jax.data.dataset import Split
 from fsl_jax.data.episodes import Draw, EpisodeShape, sample_episodes
-from fsl_jax.devices import Devices
-from fsl_jax.evaluation.embedding import embed_table, one_ahead
+from fsl_jax.devices import Devices, one_ahead
+from fsl_jax.evaluation.embedding import embed_table
 from fsl_jax.methods.base import Method, Sizes
 from fsl_jax.methods.controls import CONTROLS, INDUCTIVE_CONTROLS
 from fsl_jax.network import Network, Variables, gather
@@ -82,9 +82,12 @@ def play(network: Network, variables: Variables, features: Features, trial: Tria
     at_once, turns = _pace(network.method, shape, features.last.shape[1], devices)
     chunk = len(devices) * at_once * turns
     run = devices.jit(_count_correct_in_turns, network, turns)
+    calls = ((variables, features, devices.shard(draws)) for draws in trial.draws(chunk))
+    spare_cores = turns > 1 and len(devices) == 1
+    results = devices.two_at_once(run, calls) if spare_cores else one_ahead(run(*call) for call in calls)
     parts = []
     with Progress(f"Evaluating on {trial.split.name}", trial.episodes, "episode") as progress:
-        for counts in one_ahead(run(variables, features, devices.shard(draws)) for draws in trial.draws(chunk)):
+        for counts in results:
             stop_if_asked()
             parts.append(devices.fetch(counts))
             progress.advance(min(chunk, trial.episodes - chunk * (len(parts) - 1)))

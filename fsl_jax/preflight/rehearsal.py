@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import jax
@@ -51,6 +51,9 @@ class AbsentDevices(Devices):
 
     def fetch(self, tree: Tree) -> Tree:
         return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), tree)
+
+    def two_at_once(self, run: Any, calls: Iterable[tuple[Any, ...]]) -> Iterator[Any]:
+        return (run(*call) for call in calls)
 
     def jit(self, function: Callable[..., Any], *static: Any, donate: bool = False) -> Callable[..., Any]:
         real: Any = super().jit(function, *static, donate=donate)

@@ -47,12 +47,22 @@ def test_each_image_in_use_is_embedded_once(plan, variables, monkeypatch, episod
 
 
 def test_a_control_scores_what_numpy_does(plan, variables):
-    trial = Trial(plan.dataset.splits["test"], EpisodeShape(3, 1, 3), episodes=30, seed=5)
+    trial = Trial(plan.dataset.splits["test"], EpisodeShape(3, 1, 3), episodes=600, seed=5)
     features = np.random.default_rng(0).normal(size=(40, 64)).astype(np.float32)
-    draws = next(trial.draws(30))
+    draws = next(trial.draws(600))
     distances = np.linalg.norm(features[draws.query][:, :, None] - features[draws.support][:, None], axis=-1)
     accuracies = play(plan.network, variables, Features(features), trial, plan.devices)
     np.testing.assert_allclose(accuracies["nearest_mean"], 100 * (distances.argmin(-1) == draws.query_labels).mean(1))
+
+
+def test_two_threads_keep_the_order_and_the_callers_contexts_and_compile_once(caplog):
+    devices, calls = Devices.local(1), [(np.int32(i),) for i in range(7)]
+    run = devices.jit(lambda x: x * 0.1 * jax.numpy.ones(()))
+    with jax.log_compiles(), jax.enable_x64():
+        results = list(devices.two_at_once(run, calls))
+        assert caplog.text.count("Compiling") == 1
+        assert results == list(devices.two_at_once(run, calls)) == [0.1 * i for i in range(7)]
+        assert caplog.text.count("Finished XLA compilation") == 1
 
 
 def test_protocols_that_the_data_cannot_fill_are_left_out(photos, capsys):
