@@ -7,7 +7,6 @@ import itertools
 import os
 import platform
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 import jax
@@ -17,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
 from fsl_jax import hosts
+from fsl_jax.data.prefetch import prefetch
 from fsl_jax.errors import UserError
 
 Tree = TypeVar("Tree")
@@ -128,9 +128,7 @@ class Devices:
         first = next(calls := iter(calls))
         # Compiled here, since the caller's JAX contexts hold in the caller's thread alone.
         compiled = run.func.lower(*run.args, *first).compile()
-        with ThreadPoolExecutor(2) as pool:
-            started = (pool.submit(lambda x: self.fetch(compiled(*x)), x) for x in itertools.chain([first], calls))
-            yield from (future.result() for future in one_ahead(started))
+        yield from prefetch(lambda x: self.fetch(compiled(*x)), itertools.chain([first], calls), ahead=1, workers=2)
 
 
 @functools.cache
@@ -153,11 +151,6 @@ def _jit(function: Callable[..., Any], static: int, donate: bool, mesh: Mesh) ->
         out_shardings=devices.sharding(None),
         compiler_options=CPU_COMPILER_OPTIONS if devices.on_cpu else None,
     )
-
-
-def one_ahead(results: Iterable[Any]) -> Iterator[Any]:
-    """Yields each result once the next has been started, so that the devices work while the host fetches."""
-    return (result for result, _ in itertools.pairwise(itertools.chain(results, [None])))
 
 
 def keep_freed_memory() -> None:

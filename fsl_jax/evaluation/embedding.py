@@ -1,8 +1,10 @@
 """Running the backbone once over the images that episodes will use."""
 
 import functools
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -13,7 +15,7 @@ from fsl_jax.backbones.features import Features
 from fsl_jax.data.augment import centre_crop
 from fsl_jax.data.dataset import Split
 from fsl_jax.data.prefetch import prefetch
-from fsl_jax.devices import Devices, one_ahead
+from fsl_jax.devices import Devices
 from fsl_jax.evaluation.feature_cache import Positions, cache_file, through_cache
 from fsl_jax.network import Network, Standardiser, Variables
 from fsl_jax.preemption import stop_if_asked
@@ -79,6 +81,11 @@ def _in_batches(
             parts.append(devices.fetch(features))
             progress.advance(size)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[: len(positions)], *parts)
+
+
+def one_ahead(results: Iterable[Any]) -> Iterator[Any]:
+    """Yields each result once the next has been started, so that the devices work while the host fetches."""
+    return (result for result, _ in itertools.pairwise(itertools.chain(results, [None])))
 
 
 def _embed_batch(network: Network, variables: Variables, images: UInt8[Array, "batch store store 3"]) -> Features:

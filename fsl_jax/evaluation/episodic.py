@@ -11,8 +11,8 @@ from jaxtyping import Array, Float, Int
 from fsl_jax.backbones.features import Features
 from fsl_jax.data.dataset import Split
 from fsl_jax.data.episodes import Draw, EpisodeShape, sample_episodes
-from fsl_jax.devices import Devices, one_ahead
-from fsl_jax.evaluation.embedding import embed_table
+from fsl_jax.devices import Devices
+from fsl_jax.evaluation.embedding import embed_table, one_ahead
 from fsl_jax.methods.base import Method, Sizes
 from fsl_jax.methods.controls import CONTROLS, INDUCTIVE_CONTROLS
 from fsl_jax.network import Network, Variables, gather
