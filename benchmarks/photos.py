@@ -116,11 +116,11 @@ def report(
     print(f"{len(labels):,} photos of {labels.max() + 1} classes. Per cent: the mean ± its 95% interval, and the most.")
     for count in map(int, counts.split(",")):
         rows = [measure(data, count, np.random.default_rng(seed)) for seed in range(supports)]
-        print(f"{count} of each class")
+        print(f"With {count}:")
         for name in dict.fromkeys(name for row in rows for name in row):
             values = 100 * np.array([row[name] for row in rows if name in row], float)
             error = 1.96 * values.std() / len(values) ** 0.5
-            print(f"  {name:24}{values.mean():6.1f} ± {error:3.1f}{values.max():7.1f}  on {len(values)} supports")
+            print(f"  {name:28}{values.mean():6.1f} ± {error:3.1f}{values.max():7.1f}  on {len(values)} supports")
 
 
 def size() -> None:

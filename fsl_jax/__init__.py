@@ -13,19 +13,36 @@ from fsl_jax.runtime.version import __version__
 if TYPE_CHECKING:
     from fsl_jax.api import run
     from fsl_jax.classifier.classifier import Classifier
-    from fsl_jax.loading import fit, load
+    from fsl_jax.classifier.examples import list_images
+    from fsl_jax.estimator import FewShotClassifier
+    from fsl_jax.loading import fit, load, suggest
     from fsl_jax.model import Model
     from fsl_jax.storage.configs import load_config
 
-__all__ = ["Classifier", "Model", "UserError", "__version__", "fit", "load", "load_config", "run"]
+__all__ = [
+    "Classifier",
+    "FewShotClassifier",
+    "Model",
+    "UserError",
+    "__version__",
+    "fit",
+    "list_images",
+    "load",
+    "load_config",
+    "run",
+    "suggest",
+]
 
 _MODULES = {
     "Classifier": "classifier.classifier",
+    "FewShotClassifier": "estimator",
     "Model": "model",
     "fit": "loading",
+    "list_images": "classifier.examples",
     "load": "loading",
     "load_config": "storage.configs",
     "run": "api",
+    "suggest": "loading",
 }
 
 

@@ -10,6 +10,7 @@ from fsl_jax.runtime.allocator import restart_with_huge_pages
 COMMANDS = {
     "train": "train a few-shot classifier and report its accuracy",
     "evaluate": "test a model on any data, or a classifier on labelled images",
+    "label": "label a pile of photos in the browser, and save a classifier",
     "fit": "make a classifier from a few labelled photos, and save it",
     "predict": "classify images",
     "report": "compare finished runs in a table or a plot",

@@ -1,4 +1,4 @@
-"""`fsl_jax.load` and `fsl_jax.fit`, which find a model by its workdir, its file or its name."""
+"""`fsl_jax.load`, `fit` and `suggest`, which find a model by its workdir, its file or its name."""
 
 import json
 import os
@@ -9,12 +9,14 @@ import flax.linen as nn
 from ml_collections import ConfigDict
 
 from fsl_jax.backbones.trainable import merge
+from fsl_jax.classifier import suggesting
+from fsl_jax.classifier.classes import natural_order, sorted_classes
 from fsl_jax.classifier.classifier import Classifier
 from fsl_jax.classifier.encoder import own_variables
 from fsl_jax.classifier.examples import Examples, FeatureRows, read_examples
 from fsl_jax.classifier.joined import Joined
 from fsl_jax.classifier.names import cannot_read, read_classes
-from fsl_jax.classifier.support import natural_order, sorted_classes
+from fsl_jax.classifier.pile import embed_pile, read_pile
 from fsl_jax.config.architectures import PROCESSOR
 from fsl_jax.config.building import variable_shapes
 from fsl_jax.config.checks import check_config
@@ -40,6 +42,8 @@ ACCURATE = "accurate"
 SIGLIP = Repository("google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed")
 # The networks that it joins, each with its views and its share of a cosine.
 ACCURATE_PARTS = ((transformer.DEFAULT_REPOSITORY, FIT_VIEWS, 0.4), (SIGLIP, {"stretch": 1.0}, 0.6))
+
+ModelSource = str | os.PathLike[str] | Model | Joined | None
 
 
 class OwnModules(NamedTuple):
@@ -89,7 +93,8 @@ def fit(
     support: Any = None,
     labels: Iterable[Hashable] | None = None,
     *,
-    model: str | os.PathLike[str] | Model | Joined | None = None,
+    unlabelled: Any = None,
+    model: ModelSource = None,
     classes: Iterable[Hashable] | Mapping[Any, str] | None = None,
     groups: Iterable[Hashable] | str | int | None = None,
     level: int | None = None,
@@ -104,6 +109,7 @@ def fit(
         support: a folder of class folders, a label file or a feature file, of whose splits it takes `train`;
             or, with `labels`, images or features [N, D].
         labels: text or whole numbers. The classes are sorted as people count: 1, 2, 10.
+        unlabelled: a pile to learn from too: a folder, images or features. The label None marks such an image too.
         model: by default DINOv2, which sees the centre and the whole, and classifies by kernel ridge; so does a
             transformer's Hub id or folder. Any other model, or source for `fsl_jax.load`, keeps its own resizing and
             method. Features need no model. "accurate" adds SigLIP to the default, and reads the classes' names.
@@ -121,10 +127,24 @@ def fit(
     if (described := read_classes(classes, examples.labels)) and model is None:
         raise cannot_read()
     sorted_classes([*examples.labels, *described], natural_order)
-    return Classifier.from_examples(choose_model(model, examples), examples, natural_order, described)
+    pile = None if unlabelled is None else read_pile(unlabelled)
+    return Classifier.from_examples(choose_model(model, examples), examples, natural_order, described, pile)
 
 
-def choose_model(model: str | os.PathLike[str] | Model | Joined | None, examples: Examples) -> Model | Joined | None:
+def suggest(pile: Any, count: int, *, model: ModelSource = None) -> list[int]:
+    """The positions in a pile of the photos to label first, the most useful first. They cover its kinds of photo.
+
+    Args:
+        pile: images, features [N, D], or a folder, whose positions are those in `fsl_jax.list_images`.
+        model: as in `fit`.
+    """
+    suggesting.check_count(count)
+    examples = read_pile(pile)
+    vectors, positions = embed_pile(choose_model(model, examples), examples)
+    return positions[suggesting.suggest(vectors, count, seen=vectors[:0])].tolist()
+
+
+def choose_model(model: ModelSource, examples: Examples) -> Model | Joined | None:
     if model is None and not isinstance(examples.items, FeatureRows):
         model = transformer.DEFAULT
     if isinstance(model, str | os.PathLike) and (sources := _accurate_sources(model)):

@@ -9,10 +9,11 @@ import jax
 import numpy as np
 from flax.core import unfreeze
 
+from fsl_jax.classifier.classes import plain_order
 from fsl_jax.classifier.classifier import Classifier
 from fsl_jax.classifier.encoder import Encoder, embed_examples, stack
 from fsl_jax.classifier.examples import FeatureRows, Images, read_examples
-from fsl_jax.classifier.support import plain_order
+from fsl_jax.classifier.pile import read_pile
 from fsl_jax.config.custom import with_modules
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.data.dataset import open_dataset
@@ -28,14 +29,17 @@ from fsl_jax.runtime.outputs import check_output
 class Model(Encoder):
     """What `fsl_jax.load` gives: an `Encoder` that also makes classifiers."""
 
-    def fit(self, support: Images, labels: Iterable[Hashable] | None = None, **reading: Any) -> Classifier:
+    def fit(
+        self, support: Images, labels: Iterable[Hashable] | None = None, *, unlabelled: Any = None, **reading: Any
+    ) -> Classifier:
         """A classifier that uses the model's own method. No weight changes.
 
         It takes what `fsl_jax.fit` takes, but by default each top folder in `support` is a class, with its images at
         any depth. Classes may have different numbers of images. The label None marks an image as unlabelled.
         """
         examples = read_examples(support, labels, top_folders=True, **reading)
-        return Classifier.from_examples(self, examples.for_fitting(), plain_order)
+        pile = None if unlabelled is None else read_pile(unlabelled)
+        return Classifier.from_examples(self, examples.for_fitting(), plain_order, pile=pile)
 
     @hosts.alone()
     def save_features(

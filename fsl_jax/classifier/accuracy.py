@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from fsl_jax.classifier import guesses, intervals, page
+from fsl_jax.classifier import intervals, origins, page
 from fsl_jax.classifier.examples import Examples
 from fsl_jax.classifier.groups import count_by_class, number, within_classes
-from fsl_jax.classifier.neighbours import ROUNDING, Vectors, cosine_blocks
+from fsl_jax.classifier.neighbours import ROUNDING, Vectors, highest_cosines
+from fsl_jax.classifier.origins import ADDED, GUESSED, SUGGESTED
 from fsl_jax.classifier.ridge import HeldOut
-from fsl_jax.classifier.support import ADDED, GUESSED, Photo, Support
+from fsl_jax.classifier.sorting import REJECTED
+from fsl_jax.classifier.support import Photo, Support
 from fsl_jax.errors import UserError, some
 
 # Supports shown with a mistake, of the predicted class and of the right one.
@@ -23,6 +25,7 @@ NEAREST = 3
 # Lines of each list in the text.
 SHOWN = 10
 PHOTOGRAPH = "Photograph other objects of each class, on other occasions"
+CHECK = "Label a check set of random photos"
 
 
 class Mistake(NamedTuple):
@@ -146,6 +149,11 @@ def section(title: str, lines: Sequence[str]) -> list[str]:
     return ["", f"{title}:", *(f"  {line}" for line in [*lines[:SHOWN], *rest])] if lines else []
 
 
+def refuse_guesses(examples: Examples) -> None:
+    if count := examples.origins.count(GUESSED):
+        raise UserError(f"{count:,} labels are a classifier's own answers, so they cannot test one.\n{origins.REMEDY}")
+
+
 def scorable(support: Support, examples: Examples) -> tuple[Examples, list[str]]:
     """The examples whose labels are classes of the support, and a warning that names the other labels."""
     examples = support.relabelled(examples.labelled())
@@ -156,6 +164,7 @@ def scorable(support: Support, examples: Examples) -> tuple[Examples, list[str]]
             f"The support has none of these labels: {lacking or 'there are no images'}.\n"
             f"Give images of its classes, spelt as they are: {some([str(label) for label in support.classes], 20)}."
         )
+    refuse_guesses(examples.take(rows))
     skipped = len(examples.labels) - len(rows)
     warnings = [f"{skipped:,} images are not scored, since the support lacks their labels: {lacking}."]
     return examples.take(rows), warnings if skipped else []
@@ -169,13 +178,21 @@ def of_images(
     probabilities: Float[np.ndarray, "images classes"],
     warnings: list[str],
 ) -> Evaluation:
-    nearest = np.concatenate([x.max(axis=1, initial=-1) for _, x in cosine_blocks(vectors, support.vectors)])
+    """A label that is None, or no class of the support, makes any answer a mistake."""
+    nearest = highest_cosines(vectors, support.vectors)
     if copies := [photos[i].name for i in np.flatnonzero(nearest >= support.duplicate_cosine).tolist()]:
         warning = f"{len(copies):,} images are the same as a support, or nearly, which raises the accuracy"
         warnings = [*warnings, f"{warning}: {some([os.path.basename(name) for name in copies], 3)}."]
-    if count := sum(examples.guessed):
-        raise UserError(f"{count:,} labels are a classifier's own answers, so they cannot test one.\n{guesses.REMEDY}")
-    truth, predicted = np.array([support.places[label] for label in examples.labels]), probabilities.argmax(axis=1)
+    labels = [REJECTED if label is None else label for label in examples.labels]
+    if others := [label for label in labels if label not in support.places]:
+        lacking = some(list(dict.fromkeys(map(str, others))))
+        warnings = [
+            *warnings,
+            f"{len(others):,} images are of no class of the support, and count as mistakes: {lacking}.",
+        ]
+    classes = (*support.classes, *dict.fromkeys(others))
+    places = {label: i for i, label in enumerate(classes)}
+    truth, predicted = np.array([places[label] for label in labels]), probabilities.argmax(axis=1)
     new = nearest < 1 - ROUNDING  # From a fixed camera, new photos may be near copies too.
     right, groups = (truth == predicted)[new], within_classes(number(examples.groups), truth)[new]
     interval = intervals.wilson(right, groups) if new.any() else (0.0, 1.0)
@@ -186,8 +203,8 @@ def of_images(
         measures = (
             f"It counts copies of supports. The other {len(right):,} have {right.mean():.1%}, and give the interval."
         )
-    mistakes = _mistakes(support, photos, vectors, truth, probabilities)
-    return Evaluation(support.classes, truth, predicted, mistakes, False, interval, measures, warnings)
+    mistakes = _mistakes(support, classes, photos, vectors, truth, probabilities)
+    return Evaluation(classes, truth, predicted, mistakes, False, interval, measures, warnings)
 
 
 def of_support(support: Support, held_out: HeldOut, whole: Support) -> Evaluation:
@@ -207,8 +224,12 @@ def of_support(support: Support, held_out: HeldOut, whole: Support) -> Evaluatio
         else "The range allows for photos of one occasion; to narrow it, give groups or test on new photos."
     )
     photos = [support.photo(i) for i in rows]
-    mistakes = _mistakes(support, photos, support.vectors[rows], truth, probabilities, support.groups[rows])
+    mistakes = _mistakes(
+        support, support.classes, photos, support.vectors[rows], truth, probabilities, support.groups[rows]
+    )
     warnings = _grouped(support) + _atypical(whole)
+    if len(whole.labels) > len(whole.known_labels):
+        warnings.append(f"It does not show what the pile adds, nor does it hold for suggested supports. {CHECK}.")
     return Evaluation(support.classes, truth, predicted, mistakes, True, interval, measures, warnings)
 
 
@@ -241,12 +262,17 @@ def _atypical(support: Support) -> list[str]:
             "To see what they gain, test on new photos; or, if they are a random sample, fit on all."
         )
     if guessed := support.count(GUESSED):
-        limits.append(f"{guessed:,} labels are a classifier's own answers, so they are left out. {guesses.REMEDY}")
+        limits.append(f"{guessed:,} labels are a classifier's own answers, so they are left out. {origins.REMEDY}")
+    if suggested := support.count(SUGGESTED):
+        limits.append(
+            f"{suggested:,} supports were suggested, so they are no random sample, and are left out. {CHECK}."
+        )
     return limits
 
 
 def _mistakes(
     support: Support,
+    classes: Sequence[Any],
     photos: Sequence[Photo],
     vectors: Vectors,
     truth: Int[np.ndarray, " images"],
@@ -263,7 +289,7 @@ def _mistakes(
         return tuple(map(support.photo, best))
 
     def mistake(i: int) -> Mistake:
-        labels = support.classes[truth[i]], support.classes[predicted[i]]
+        labels = classes[truth[i]], classes[predicted[i]]
         shown = nearest(i, predicted[i]), nearest(i, truth[i])
         return Mistake(photos[i].name, *labels, float(confidence[i]), *shown, photos[i].digest)
 

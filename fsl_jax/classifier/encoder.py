@@ -1,6 +1,7 @@
 """A network with its weights, which turns your own images into features."""
 
 import abc
+import collections
 import dataclasses
 import functools
 import itertools
@@ -13,6 +14,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import PIL
 from flax.core import freeze, unfreeze
 from jaxtyping import Array, Float, UInt8
 from ml_collections import ConfigDict
@@ -20,19 +22,23 @@ from PIL import Image
 
 from fsl_jax.backbones.features import Features
 from fsl_jax.backbones.trainable import merge, select
+from fsl_jax.classifier.embedding_cache import EmbeddingCache, Entry, content_key
 from fsl_jax.classifier.examples import Examples, FeatureRows, Images, are_features, feature_rows, is_one, samples
+from fsl_jax.classifier.neighbours import Vectors, unit
 from fsl_jax.config.building import build_network
 from fsl_jax.config.custom import with_modules
 from fsl_jax.config.fields import FrozenConfig, as_settings
 from fsl_jax.config.settings import Settings
-from fsl_jax.data.decoding import as_stored, decode_as, decode_with
+from fsl_jax.data.decoding import as_stored, decode_as, decode_with, digest
+from fsl_jax.data.sources.sample import Sample
 from fsl_jax.errors import UserError, some
 from fsl_jax.evaluation.embedding import batch_size, embed_array, full_precision
 from fsl_jax.methods import Method
-from fsl_jax.network import Network, Variables, apply, centre_crop, without_backbone
+from fsl_jax.network import Network, Variables, apply, centre_crop, only_backbone, without_backbone
 from fsl_jax.runtime.devices import Devices
 from fsl_jax.runtime.outputs import check_output
 from fsl_jax.runtime.progress import Progress, say
+from fsl_jax.runtime.version import __version__
 from fsl_jax.storage import model_file
 from fsl_jax.storage.record import TrainingRecord
 
@@ -68,6 +74,11 @@ class Embedder(abc.ABC):
     @property
     @abc.abstractmethod
     def batch_size(self) -> int: ...
+
+    @property
+    @abc.abstractmethod
+    def cache_key(self) -> str | None:
+        """A hash of all that an image's features depend on, or None if that cannot be told."""
 
     @abc.abstractmethod
     def resized(self, image: Image.Image) -> Any:
@@ -149,6 +160,16 @@ class Encoder(Embedder):
     def batch_size(self) -> int:
         return batch_size(self.network, self.devices)
 
+    @functools.cached_property
+    def cache_key(self) -> str | None:
+        if self.settings.backbone.module is not None:  # A user's code may change under the same name.
+            return None
+        data, network = self.settings.data, self.network
+        resizing = (self.weighted_views, data.enlarge_from, data.stored_size, network.image_size, network.views)
+        described = (network.backbone, network.method.uses_early, resizing, __version__, PIL.__version__)
+        weights = only_backbone(unfreeze(self.variables)), self.variables["batch_stats"]["standardiser"]
+        return digest([ascii(described).encode(), *(np.asarray(x).tobytes() for x in jax.tree.leaves(weights))]).hex()
+
     def pixels(self, images: Images) -> UInt8[np.ndarray, "*images size size 3"]:
         """The images as the network sees them: upright, resized and cropped."""
         decoded = readable((sample.origin, x) for sample, x in decode_as(samples(images), self.settings.data))
@@ -218,7 +239,9 @@ def own_variables(settings: Settings, variables: Variables) -> Variables:
 
 
 def embed_items(model: Embedder | None, source: Any, known: Mapping[bytes, Features] | None = None) -> Iterator[Item]:
-    """Streams images or `FeatureRows`. Images whose digests are `known` do not go through the network again."""
+    """Streams images, `FeatureRows` or items. Those in the cache, or with `known` digests, are not embedded."""
+    if isinstance(source, list) and source and isinstance(source[0], Item):
+        return iter(source)
     if isinstance(source, FeatureRows):
         values = source.values if model is None else model.embed_rows(source)
         return (Item(name, Features(row)) for name, row in zip(source.names, values, strict=True))
@@ -227,10 +250,10 @@ def embed_items(model: Embedder | None, source: Any, known: Mapping[bytes, Featu
     return _embed_images(model, source, known or {})
 
 
-def embed_examples(
+def embed_readable(
     model: Embedder | None, examples: Examples, known: Mapping[bytes, Features] | None = None
-) -> tuple[list[Item], Examples]:
-    """`embed_items` with a progress bar, and the examples that could be read."""
+) -> tuple[list[Item], list[int]]:
+    """`embed_items` with a progress bar, and the positions of the examples that could be read."""
     items = []
     with Progress("Embedding", len(examples.labels), "image") as progress:
         for item in embed_items(model, examples.items, known):
@@ -241,13 +264,24 @@ def embed_examples(
         readable(items, "Repair them, or set skip_unreadable.")
     elif skipped := [f"{name} ({reason})" for name, reason, _ in items if isinstance(reason, str)]:
         say(f"warning: Leaving out {len(skipped):,} images that cannot be read: {some(skipped, 20)}.")
-    return [items[i] for i in rows], examples.take(rows)
+    return [items[i] for i in rows], rows
+
+
+def embed_examples(
+    model: Embedder | None, examples: Examples, known: Mapping[bytes, Features] | None = None
+) -> tuple[list[Item], Examples]:
+    items, rows = embed_readable(model, examples, known)
+    return items, examples.take(rows)
 
 
 def stack(items: Iterable[Item]) -> Features:
     if not (features := readable(items)):
         raise UserError("There are no images.\nGive at least one.")
     return jax.tree.map(lambda *rows: np.stack(rows), *features)
+
+
+def unit_vectors(items: Iterable[Item]) -> Vectors:
+    return unit(np.asarray(stack(items).last, np.float32))
 
 
 def take(features: Features, rows: Any) -> Features:
@@ -271,18 +305,26 @@ def check_width(found: int, wanted: int) -> None:
 
 
 def _embed_images(model: Embedder, images: Any, known: Mapping[bytes, Features]) -> Iterator[Item]:
-    decoded = decode_with(samples(images), model.resized)
-    while batch := list(itertools.islice(decoded, model.batch_size)):
-        new = {x.digest: x.pixels for _, x in batch if not isinstance(x, str) and x.digest not in known}
-        rows = {}
-        if new:
-            features = model.embed_resized(list(new.values()))
-            rows = {digest: take(features, i) for i, digest in enumerate(new)}
-        for sample, x in batch:
-            if isinstance(x, str):
-                yield Item(sample.origin, x)
-            else:
-                yield Item(sample.origin, rows[x.digest] if x.digest in rows else known[x.digest], x.digest)
+    with EmbeddingCache(model.cache_key) as cache:
+        looked_up: collections.deque[tuple[bytes, Entry | None]] = collections.deque()
+
+        def unless_cached(sample: Sample) -> Sample:
+            key = b"" if isinstance(sample.content, str) else content_key(sample.content)
+            looked_up.append((key, entry := cache.get(key)))
+            return dataclasses.replace(sample, content="") if entry else sample  # There is nothing to decode.
+
+        decoded = decode_with(map(unless_cached, samples(images)), model.resized)
+        while batch := [(*x, *looked_up.popleft()) for x in itertools.islice(decoded, model.batch_size)]:
+            missing = {key: x for _, x, key, _ in batch if not isinstance(x, str)}
+            new = {x.digest: x.pixels for x in missing.values() if x.digest not in known}
+            features = model.embed_resized(list(new.values())) if new else None
+            rows = {pixels: take(features, i) for i, pixels in enumerate(new)}  # type: ignore[arg-type]
+            cache.put({key: (rows[x.digest], x.digest) for key, x in missing.items() if x.digest in rows})
+            for sample, x, _, entry in batch:
+                if isinstance(x, str):
+                    yield Item(sample.origin, *entry) if entry else Item(sample.origin, x)
+                else:
+                    yield Item(sample.origin, rows[x.digest] if x.digest in rows else known[x.digest], x.digest)
 
 
 def _in_range(pixels: Array) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from fsl_jax.classifier.guesses import guessed
+from fsl_jax.classifier.origins import DRAWN, find_origins
 from fsl_jax.data import feature_files, inputs
 from fsl_jax.data.images import is_image
 from fsl_jax.data.labelled import read_labelled
@@ -38,19 +38,19 @@ class Examples(NamedTuple):
     Attributes:
         splits: "train", "val", "test" or None for each.
         groups: the same text for photos of one object or occasion, or None where that is not given.
-        guessed: whether each label is an answer that `predict` wrote.
+        origins: how each was chosen or labelled, where fsl_jax had a part in that.
     """
 
     items: list[Any] | FeatureRows
     labels: list[Label | None]
     splits: list[str | None]
     groups: list[str | None]
-    guessed: list[bool]
+    origins: list[str | None]
     skip_unreadable: bool = False
 
     @classmethod
     def of(cls, items: list[Any] | FeatureRows, labels: list[Label | None]) -> Self:
-        return cls(items, labels, [None] * len(labels), [None] * len(labels), [False] * len(labels))
+        return cls(items, labels, [None] * len(labels), [None] * len(labels), [None] * len(labels))
 
     def only(self, *splits: str | None) -> Self:
         return self.take([i for i, split in enumerate(self.splits) if split in splits])
@@ -59,7 +59,7 @@ class Examples(NamedTuple):
         return self.take([i for i, label in enumerate(self.labels) if label is not None])
 
     def take(self, rows: list[int]) -> Self:
-        names = ("labels", "splits", "groups", "guessed")
+        names = ("labels", "splits", "groups", "origins")
         columns: dict[str, Any] = {name: [getattr(self, name)[i] for i in rows] for name in names}
         items = self.items.take(rows) if isinstance(self.items, FeatureRows) else [self.items[i] for i in rows]
         return self._replace(items=items, **columns)
@@ -70,10 +70,16 @@ class Examples(NamedTuple):
         return [split for split in ("val", "test") if split in self.splits] if "train" in self.splits else []
 
     def for_fitting(self) -> Self:
-        if not self.held_out_splits:
+        """With any check set, which `apart_from_drawn` separates."""
+        if not self.held_out_splits or DRAWN in self.origins:
             return self
         say(f"Using the train split, and leaving out {' and '.join(self.held_out_splits)}.")
         return self.only("train", None)
+
+    def apart_from_drawn(self) -> tuple[Self, Self]:
+        """The examples for the support, and those that the labelling page drew for the check set."""
+        drawn = np.array([origin == DRAWN for origin in self.origins], bool)
+        return self.take(np.flatnonzero(~drawn).tolist()), self.take(np.flatnonzero(drawn).tolist())
 
     def for_testing(self) -> Self:
         if not self.held_out_splits:
@@ -107,8 +113,8 @@ def read_examples(
     if not isinstance(groups, str | int | None):
         raise UserError("A list of groups needs lists of images and labels.\nGive a column's name, or 'subfolders'.")
     listed = read_labelled(source, groups=groups, **reading)
-    answers = guessed(source, listed.paths)
-    return Examples(listed.paths, list(listed.labels), listed.splits, listed.groups, answers, skip_unreadable)
+    origins = find_origins(source, listed)
+    return Examples(listed.paths, list(listed.labels), listed.splits, listed.groups, origins, skip_unreadable)
 
 
 def plain_labels(labels: Iterable[Any]) -> list[Any]:
@@ -147,7 +153,7 @@ def is_one(images: Any, features: bool = False) -> bool:
     """Whether this is one image, or one vector where `features` are expected, and not several or a folder."""
     if are_features(images, features):
         return _axes(images) == 1
-    return inputs.is_one(images) and not _is_folder(images)
+    return inputs.is_one(images) and not is_folder(images)
 
 
 def samples(images: Any) -> Iterator[Sample]:
@@ -155,7 +161,7 @@ def samples(images: Any) -> Iterator[Sample]:
     for i, image in enumerate([images] if inputs.is_one(images) else images):
         if isinstance(image, Sample):
             yield image
-        elif _is_folder(image):
+        elif is_folder(image):
             yield from _folder_samples(image)
         else:
             yield inputs.sample(image, i)
@@ -173,20 +179,34 @@ def _axes(source: Any) -> int | None:
     return len(source.shape) if numeric else None
 
 
-def _is_folder(image: Any) -> bool:
+def is_folder(image: Any) -> bool:
     return isinstance(image, str | os.PathLike) and os.path.isdir(os.path.expanduser(image))
 
 
-def _folder_samples(name: str | os.PathLike[str]) -> Iterator[Sample]:
+def list_images(folder: str | os.PathLike[str]) -> list[Path]:
+    """The images at any depth in a folder, in the order in which `predict` and `suggest` take them."""
+    if not is_folder(folder):
+        raise UserError(f"{folder} is not a folder.\nGive a folder of photos.")
+    if not (files := _image_files(folder)):
+        raise UserError(f"{folder} holds no images.\nGive a folder of photos.")
+    return files
+
+
+def _image_files(name: str | os.PathLike[str], closed: list[OSError] | None = None) -> list[Path]:
     folder = Path(name).expanduser()
-    closed: list[OSError] = []
     files = [file for file, *_ in list_folder(folder, closed, workdirs=True)[0]]
     if others := [file for file in files if not is_image(file)]:
         say(f"Leaving out what is not named as an image in {name}: {some(others)}.")
+    return [folder / file for file in files if is_image(file)]
+
+
+def _folder_samples(name: str | os.PathLike[str]) -> Iterator[Sample]:
+    closed: list[OSError] = []
+    files = _image_files(name, closed)
     yield from (Sample(str(error.filename or name), error.strerror or str(error), "") for error in closed)
-    if len(others) == len(files):
+    if not files:
         yield Sample(os.fspath(name), "it holds no images", "")
-    yield from (inputs.sample(folder / file) for file in files if is_image(file))
+    yield from map(inputs.sample, files)
 
 
 def _from_lists(source: Any, labels: Any) -> Examples:
@@ -203,7 +223,7 @@ def _from_lists(source: Any, labels: Any) -> Examples:
         items = feature_rows(source)
     else:
         items = [source] if inputs.is_one(source) else list(source)
-        if folders := [os.fspath(item) for item in items if _is_folder(item)]:
+        if folders := [os.fspath(item) for item in items if is_folder(item)]:
             raise UserError(f"These are folders: {some(folders)}.\nGive images with labels, or a folder with none.")
     count, kind = (len(items.values), "feature vectors") if isinstance(items, FeatureRows) else (len(items), "images")
     if count != len(labels):

@@ -123,6 +123,8 @@ def _ridge_answers(g: Graph, queries: Value, ridge: Ridge) -> tuple[Value, Value
     tops = [g("ReduceMax", x, [1], keepdims=0) for x in (roots, similarities, kernel(ridge.means))]
     parts = [g("Mul", top, weight) for top, weight in zip(tops, FAMILIARITY_WEIGHTS, strict=True)]
     logits = g("Mul", scores, ridge.gains)
+    if len(ridge.pile):
+        logits = g("Add", logits, g("MatMul", kernel(ridge.pile), ridge.pile_weights))
     return g("Add", logits, g("MatMul", queries, ridge.names.T)) if len(ridge.names) else logits, g("Sum", *parts)
 
 

@@ -18,7 +18,8 @@ def wilson(right: Bool[np.ndarray, " images"], groups: Labels) -> Interval:
     size = len(groups) ** 2 / np.square(np.bincount(groups)).sum()
     p, spread = float(right.mean()), float(1.96**2 / size)
     half = (spread * p * (1 - p) + spread**2 / 4) ** 0.5
-    return max((p + spread / 2 - half) / (1 + spread), 0.0), min((p + spread / 2 + half) / (1 + spread), 1.0)
+    low, high = ((p + spread / 2 + side * half) / (1 + spread) for side in (-1, 1))
+    return low if p else 0.0, high if p < 1 else 1.0  # Rounding must not move these ends.
 
 
 def leave_one_out(sampling: Interval, shots: float, tested: float, found: float | None, kept: float) -> Interval:

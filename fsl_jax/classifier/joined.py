@@ -13,6 +13,7 @@ from fsl_jax.backbones.features import Features
 from fsl_jax.classifier.encoder import Embedder, Encoder, check_width
 from fsl_jax.classifier.examples import FeatureRows
 from fsl_jax.classifier.neighbours import Vectors, unit
+from fsl_jax.data.decoding import digest
 from fsl_jax.network import Variables
 from fsl_jax.runtime.hub import Source
 from fsl_jax.runtime.progress import say
@@ -41,6 +42,10 @@ class Joined(Embedder):
     @property
     def batch_size(self) -> int:
         return max(part.batch_size for part in self.parts)
+
+    @property
+    def cache_key(self) -> str:
+        return digest([ascii((self.shares, [part.cache_key for part in self.parts])).encode()]).hex()
 
     def embed_texts(self, texts: Sequence[str]) -> Vectors:
         """Vectors whose product with an image's features is SigLIP's cosine of the text and the image."""

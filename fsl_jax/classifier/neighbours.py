@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 BLOCK_ROWS = 512
 # Two images are duplicates if they are this many times closer than images usually are to another class.
@@ -25,6 +25,15 @@ def cosine_blocks(a: Vectors, b: Vectors) -> Iterator[tuple[slice, Float[np.ndar
     for start in range(0, len(a), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
         yield rows, a[rows] @ b.T
+
+
+def highest_cosines(a: Vectors, b: Vectors) -> Float[np.ndarray, " items"]:
+    """For each of `a`, with any of `b`; or −1 if there is none."""
+    return np.concatenate([np.zeros(0, np.float32), *(x.max(axis=1, initial=-1) for _, x in cosine_blocks(a, b))])
+
+
+def is_among(a: Vectors, b: Vectors) -> Bool[np.ndarray, " items"]:
+    return highest_cosines(a, b) >= 1 - ROUNDING
 
 
 def duplicate_cosine(vectors: Vectors, labels: Labels) -> float:

@@ -38,6 +38,7 @@ class Ridge:
         powers: what each class's score is raised to in the familiarity.
         held_out_familiarity: that of each group of supports, without it. The rejection threshold comes from these.
         names: for a model that reads, the vectors whose products with a query are added to its logits; or none.
+        pile, pile_weights: a second regression, on labelled and unlabelled photos, whose scores are added too.
     """
 
     sharpness: float
@@ -48,6 +49,8 @@ class Ridge:
     powers: Float[np.ndarray, " classes"]
     held_out_familiarity: Float[np.ndarray, " held_out"]
     names: Float[np.ndarray, "named dim"]
+    pile: Vectors
+    pile_weights: Float[np.ndarray, "pile classes"]
 
     def __call__(self, queries: Vectors) -> tuple[Scores, Float[np.ndarray, " items"]]:
         """Each query's probabilities and familiarity."""
@@ -56,7 +59,11 @@ class Ridge:
         scores = similarities @ self.weights
         nearest_mean = kernel((queries @ self.means.T).max(axis=1), self.sharpness)
         familiarity = _familiarity(scores, self.powers, similarities.max(axis=1, initial=0), nearest_mean)
-        return softmax(scores * self.gains + (queries @ self.names.T if len(self.names) else 0)), familiarity
+        from_pile = kernel(queries @ self.pile.T, self.sharpness) @ self.pile_weights
+        return softmax(scores * self.gains + self.by_name(queries) + from_pile), familiarity
+
+    def by_name(self, queries: Vectors) -> Scores | float:
+        return queries @ self.names.T if len(self.names) else 0.0
 
     @property
     def can_reject(self) -> bool:
@@ -139,14 +146,15 @@ def solve(method: KernelRidge, given: Support, groups: Labels) -> tuple[Ridge, H
     if bare.any():  # Leave-one-out has not seen what the photos take from the other classes.
         factors[0] = max(calibration.CORRECTING, factors[0] * (1 - float(bare.mean())) ** 2)
     gains, thresholds = factors[0] * corrected(shots), np.array(quartiles, np.float32)
-    ridge = Ridge(sharpness, support, weights, unit(sums), gains, powers, thresholds, factors[-1] * names)  # type: ignore[arg-type]
+    no_pile = support[:0], weights[:0]
+    ridge = Ridge(sharpness, support, weights, unit(sums), gains, powers, thresholds, factors[-1] * names, *no_pile)  # type: ignore[arg-type]
     return ridge, HeldOut(rows, softmax(calibration.combined(factors, logits)))
 
 
 def _from_names(sharpness: float, names: Vectors) -> Ridge:
     ones = np.ones(len(names), np.float32)
-    weights = np.zeros((0, len(names)), np.float32)
-    return Ridge(sharpness, names[:0], weights, 0 * names, ones, ones, ones[:0], calibration.USUAL_SCALE * names)
+    empty = names[:0], np.zeros((0, len(names)), np.float32)
+    return Ridge(sharpness, *empty, 0 * names, ones, ones, ones[:0], calibration.USUAL_SCALE * names, *empty)
 
 
 def kernel(cosines: np.ndarray, sharpness: float) -> np.ndarray:

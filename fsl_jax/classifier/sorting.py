@@ -18,8 +18,8 @@ from fsl_jax.errors import UserError, some
 from fsl_jax.runtime.files import write_json
 from fsl_jax.runtime.progress import say
 
-# The folder for images that get no label.
-REJECTED = "none of these"
+# The folders for images that get no label: unfamiliar ones, and those that need a person.
+REJECTED, TO_REVIEW = "none of these", "to label"
 # Lists the copies that we made, with their hashes. No other file is ever removed.
 RECORD = ".fsl_jax_copies.json"
 # File systems allow 255, and a number may be added.
@@ -46,7 +46,7 @@ class Sorter:
         self._root.mkdir(parents=True, exist_ok=True)
         self._record = read_record(self._root / RECORD)
         self._copied_before = set(self._record.values())
-        self._class_folders = {*self._folders.values(), *(name.partition("/")[0] for name in self._record)}
+        self._class_folders = {*self._folders.values(), TO_REVIEW, *(name.partition("/")[0] for name in self._record)}
         self._holds_sources = any(Path(same_file(source)).is_relative_to(self._root) for source in sources)
         self._sorts_again = all(map(self._is_sorted, sources))
         self._unread: defaultdict[int, list[Path]] = defaultdict(list)
@@ -87,8 +87,8 @@ class Sorter:
         if skipped:
             say(f"Leaving out the {skipped:,} images that are sorted into {self._root} already.")
 
-    def copy(self, image: str, label: Any) -> None:
-        file, folder = Path(image).expanduser(), self._folders[label]
+    def copy(self, image: str, label: Any, to_review: bool = False) -> None:
+        file, folder = Path(image).expanduser(), TO_REVIEW if to_review else self._folders[label]
         for other in self._unread.pop(file.stat().st_size, ()):  # Only files of this size can be the same.
             self._note(other, hash_file(other))
         places = self._places[content := hash_file(file)]

@@ -2,24 +2,26 @@
 
 import dataclasses
 import functools
+import itertools
 import json
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from natsort import natsort_key
 
 from fsl_jax.backbones.features import Features
 from fsl_jax.classifier import groups, neighbours
+from fsl_jax.classifier.classes import SortKey, natural_order, plain_order, sorted_classes
 from fsl_jax.classifier.encoder import Item, check_width, stack, take
 from fsl_jax.classifier.examples import Examples, Label
 from fsl_jax.classifier.names import prompt
+from fsl_jax.classifier.origins import ADDED
 from fsl_jax.classifier.paths import found_from, relative_to, same_file
 from fsl_jax.classifier.sorting import folder_names
 from fsl_jax.data.decoding import DIGEST, digest
@@ -28,10 +30,7 @@ from fsl_jax.runtime.buckets import AnyPath
 from fsl_jax.runtime.progress import say
 from fsl_jax.storage.model_file import Arrays
 
-SortKey = Callable[[Label], Any]
 Row = tuple[Item, Label | None]
-# Why a support does not stand for new photos: it was picked to improve a classifier, or a classifier labelled it.
-ADDED, GUESSED = "added", "guessed"
 # The names of images and features that came from memory.
 _NUMBERED = re.compile(r"^(image|row) (\d+)$")
 
@@ -59,7 +58,7 @@ class Support:
         overruled: the labels that were corrected or removed, each after its image's `_identity`. A folder or a label
             file may still give them.
         given_groups: the groups that were given, by `_identity`.
-        atypical: `ADDED` or `GUESSED`, by `_identity`.
+        atypical: why a support does not stand for new photos: `ADDED`, `GUESSED` or `SUGGESTED`, by `_identity`.
         descriptions: what the classes that were given by name are called. They need no images.
         texts: for a model that reads, the vector of each class's `prompt`.
         first_width: for a model that joins networks, how many of the features are the first one's.
@@ -154,11 +153,11 @@ class Support:
         # A class that could not be tested needs any photos that it gets.
         tested = set(before.classes) - {*before.single_classes, *before.bare_classes} if before else set()
         given, atypical = dict(self.given_groups), dict(self.atypical)
-        for item, label, group, guessed in zip(items, examples.labels, examples.groups, examples.guessed, strict=True):
+        for item, label, group, origin in zip(items, examples.labels, examples.groups, examples.origins, strict=True):
             if group is not None:
                 given[_identity(item)] = group
-            if (guessed or label in tested) and _identity(item) not in old:
-                atypical[_identity(item)] = GUESSED if guessed else ADDED
+            if (origin or label in tested) and _identity(item) not in old:
+                atypical[_identity(item)] = origin or ADDED
         return dataclasses.replace(self, given_groups=given, atypical=atypical)
 
     def add(
@@ -169,11 +168,7 @@ class Support:
         Args:
             by_hand: the labels were given one by one. Those of a folder or a label file undo no correction.
         """
-        for item in items[:1]:
-            check_width(len(item.features.last), self.width)  # type: ignore[union-attr]
-        start = 1 + max((int(found[2]) for name in self.names if (found := _NUMBERED.fullmatch(name))), default=-1)
-        renumber = functools.partial(_NUMBERED.sub, lambda found: f"{found[1]} {int(found[2]) + start}")
-        new = [(item._replace(name=renumber(item.name)), label) for item, label in zip(items, labels, strict=True)]
+        new = list(zip(self._joining(items), labels, strict=True))
         old, overruled = self.rows(), set(self.overruled)
         if not by_hand:
             new, inherited = _keep_corrections(new, old, self.overruled)
@@ -205,6 +200,22 @@ class Support:
         classes = dict.fromkeys([*(label for _, label in new), *descriptions])
         _tell("New classes", [str(x) for x in classes if x is not None and x not in self.places])
         return self._with_rows(kept + new, overruled - given, {**self.descriptions, **descriptions})
+
+    def with_unlabelled(self, items: Sequence[Item]) -> Self:
+        """Adds the images of a pile that are not here yet."""
+        rows = self.rows()
+        present = {_identity(item) for item, _ in rows}
+        new = {_identity(item): item for item in self._joining(items)}
+        rows += [(item, None) for identity, item in new.items() if identity not in present]
+        return self._with_rows(rows, self.overruled, self.descriptions)
+
+    def apart_from(self, vectors: neighbours.Vectors) -> Self:
+        """Without the unlabelled images that have these unit vectors."""
+        if not (found := neighbours.is_among(self.pile, vectors)).any():
+            return self
+        rows, labelled = self.rows(), len(self.known_labels)
+        kept = [*rows[:labelled], *itertools.compress(rows[labelled:], ~found)]
+        return self._with_rows(kept, self.overruled, self.descriptions)
 
     def remove(self, labels: Iterable[Any], names: Iterable[str | os.PathLike[str]]) -> Self:
         """A support without these classes and these images."""
@@ -250,6 +261,11 @@ class Support:
     @functools.cached_property
     def vectors(self) -> neighbours.Vectors:
         return neighbours.unit(np.asarray(self.features.last[: len(self.known_labels)], np.float32))
+
+    @property
+    def pile(self) -> neighbours.Vectors:
+        """The unit vectors of the unlabelled images."""
+        return neighbours.unit(np.asarray(self.features.last[len(self.known_labels) :], np.float32))
 
     @property
     def first_vectors(self) -> neighbours.Vectors:
@@ -317,6 +333,14 @@ class Support:
         folders = {name: label for label, name in folder_names(self.classes).items() if label is not None}
         return folders | {str(label): label for label in self.classes}
 
+    def _joining(self, items: Sequence[Item]) -> list[Item]:
+        """New images, with numbers that follow those of the support."""
+        for item in items[:1]:
+            check_width(len(item.features.last), self.width)  # type: ignore[union-attr]
+        start = 1 + max((int(found[2]) for name in self.names if (found := _NUMBERED.fullmatch(name))), default=-1)
+        renumber = functools.partial(_NUMBERED.sub, lambda found: f"{found[1]} {int(found[2]) + start}")
+        return [item._replace(name=renumber(item.name)) for item in items]
+
     def _as_class(self, label: Any, image: Any = None) -> Any:
         """The class that a label stands for, if any. A folder can only name the class 3 as "3".
 
@@ -343,37 +367,6 @@ class Support:
         return dataclasses.replace(
             support, overruled=frozenset(overruled), given_groups=given, atypical=atypical, **kept
         )
-
-
-def sorted_classes(labels: Iterable[Label | None], key: SortKey) -> tuple[Any, ...]:
-    classes = tuple(sorted({label for label in labels if label is not None}, key=key))
-    if len(classes) < 2:
-        found = f"only the class {classes[0]!r}" if classes else "no class"
-        raise UserError(f"The support has {found}.\nGive at least two, as in support/cat/1.jpg and support/dog/1.jpg.")
-    return classes
-
-
-def check_spelling(labels: Iterable[Label | None], classes: Collection[Label | None]) -> None:
-    """Refuses a new class that differs from one of these only in case, spaces or the like."""
-    spellings = {_spelling(label): label for label in classes if label is not None}
-    for label in dict.fromkeys(labels):
-        if label is not None and label not in classes and _spelling(label) in spellings:
-            raise UserError(
-                f"The label {label!r} is nearly the class {spellings[_spelling(label)]!r}.\n"
-                "Spell it as the class is spelt or, for a new class, choose a name that differs more."
-            )
-
-
-def plain_order(label: Label) -> Any:
-    """Numbers first, then text by its characters: "1", "10", "2"."""
-    return isinstance(label, str), label
-
-
-def natural_order(label: Label) -> Any:
-    """Numbers first, then text as people count: "1", "2", "10"."""
-    # Escaped, since natsort would take accents apart and so order such classes unlike a saved classifier's.
-    escaped = str(label).encode(errors="surrogatepass").decode("ascii", "surrogateescape")
-    return (True, natsort_key(escaped), label) if isinstance(label, str) else (False, label)
 
 
 def _keep_corrections(
@@ -405,11 +398,6 @@ def _identity(item: Item) -> str:
 
 def _file(item: Item) -> str:
     return same_file(item.name) if Photo(item.name, item.digest).is_file else ""
-
-
-def _spelling(label: Label) -> str:
-    text = re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", unicodedata.normalize("NFC", str(label)).strip())
-    return text if len(text) <= 2 else text.casefold()  # Case tells characters and chemical symbols apart.
 
 
 def _tell(what: str, names: Sequence[str]) -> None:

@@ -51,7 +51,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     other = "any other field of eval or data, such as split=val or images_per_class=50"
     group.add_argument("--set", action="append", default=[], metavar="FIELD=VALUE", help=other)
     group.add_argument("--workdir", metavar="DIR", help="where the results go (default: runs/MODEL-on-DATA[-N])")
-    group = parser.add_argument_group("for a classifier (without PATH, it is tested by leave-one-out and audited)")
+    group = parser.add_argument_group(
+        "for a classifier (without PATH, it is tested on its check set or by leave-one-out, and audited)"
+    )
     group.add_argument("--page", metavar="FILE", help="to write (default: evaluation.html, or the next free name)")
     group.add_argument("--force", action="store_true", help="replace a page that we did not write, or that was edited")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")

@@ -7,6 +7,7 @@ from typing import Any
 from fsl_jax.classifier.classifier import Classifier
 from fsl_jax.classifier.examples import Examples, read_examples
 from fsl_jax.classifier.paths import same_file
+from fsl_jax.classifier.pile import read_pile
 from fsl_jax.classifier.sorting import numbered
 from fsl_jax.commands import inputs
 from fsl_jax.errors import UserError
@@ -19,6 +20,8 @@ from fsl_jax.storage.model_file import CLASSIFIER
 def add_flags(parser: argparse.ArgumentParser) -> None:
     support = "class folders, a label file or a feature file; of splits, it fits on train and tests the rest"
     parser.add_argument("support", metavar="PATH", nargs="?", help=support)
+    parser.add_argument("--unlabelled", metavar="PILE", help="a folder or a feature file to learn from too")
+    parser.add_argument("--check", metavar="PATH", help="labelled photos, drawn at random, for the check set")
     parser.add_argument("--output", metavar="FILE", help="default: classifier.safetensors, or the next free name")
     models = f"{ACCURATE}, which is slower; a Hub id or its folder, a workdir, a saved model (default: dinov2_small)"
     inputs.add_model_flags(parser, models, False)
@@ -39,7 +42,9 @@ def run(flags: argparse.Namespace) -> None:
     output = flags.output or next(x for x in numbered("classifier", ".safetensors") if not os.path.lexists(x))
     examples = read_examples(flags.support, **inputs.reading(flags))
     # These fail now rather than after the embedding.
-    given = (flags.support, flags.model)
+    pile = read_pile(flags.unlabelled) if flags.unlabelled else None
+    drawn = read_examples(flags.check, **inputs.reading(flags)) if flags.check else None
+    given = (flags.support, flags.model, flags.unlabelled, flags.check)
     file = check_output(output, CLASSIFIER, flags.force, given)
     if flags.onnx:
         from fsl_jax.classifier import export  # It needs the onnx extra.
@@ -49,9 +54,10 @@ def run(flags: argparse.Namespace) -> None:
     model = choose_model(inputs.load_model(flags) if flags.config else flags.model, examples)
     if flags.onnx:
         export.exportable(model)
-    classifier = fit(examples, model=model, classes=flags.classes)
+    classifier = fit(examples, unlabelled=pile, model=model, classes=flags.classes)
+    classifier = classifier.check(drawn) if drawn else classifier
     classifier.save(output, force=flags.force)
-    say(f"Saved {len(classifier.labels):,} supports of {len(classifier.classes):,} classes to {output}.")
+    say(f"Saved {len(classifier.support.known_labels):,} supports of {len(classifier.classes):,} classes to {output}.")
     if flags.onnx:
         classifier.export(flags.onnx, force=flags.force)
         say(f"Exported to {flags.onnx}, with its classes also in {flags.onnx}.json.")
@@ -61,9 +67,10 @@ def run(flags: argparse.Namespace) -> None:
 
 
 def _report(classifier: Classifier, examples: Examples) -> None:
-    """The accuracy on each held-out split or, with none, by leave-one-out; and the audit."""
-    tests: dict[str, Any] = {f"{split}: ": examples.only(split) for split in examples.held_out_splits} or {"": None}
-    for title, images in tests.items():
+    """The accuracy on the check set and each held-out split or, with neither, by leave-one-out; and the audit."""
+    given = examples.apart_from_drawn()[0]
+    tests: dict[str, Any] = {f"{split}: ": given.only(split) for split in given.held_out_splits}
+    for title, images in (tests | {"check set: ": None} if classifier.check_set else tests or {"": None}).items():
         try:
             print(f"{title}{classifier.evaluate(images)}\n")
         except UserError as error:  # Such as one image of each class, which makes a classifier all the same.

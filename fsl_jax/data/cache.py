@@ -19,6 +19,7 @@ from fsl_jax.runtime.progress import say
 KINDS = {
     "stores": "decoded images",
     "features": "features of frozen backbones",
+    "photos": "features of your own photos, a file for each model",
     "compiled": "compiled programs",
     "copies": "copies from a bucket, left by a run that was killed",
     "downloads": "downloaded data sets",

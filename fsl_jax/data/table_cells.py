@@ -9,6 +9,7 @@ from typing import Any
 
 from fsl_jax.data.images import SUFFIXES, is_image
 from fsl_jax.errors import UserError
+from fsl_jax.runtime.files import from_cell
 
 DELIMITERS = (",", ";", "\t", "|")
 # Plain lists, such as "images/1.jpg 0". It is tried last.
@@ -44,7 +45,7 @@ def _delimited(text: str, delimiter: str, title: str) -> Iterator[Line]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells = [from_cell(cell.strip()) for cell in row]
             if any(cells):
                 yield reader.line_num, cells
     except csv.Error as error:

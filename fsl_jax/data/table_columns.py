@@ -22,6 +22,8 @@ ONE_HOT_ADVICE = ". If each class is a column of ones and zeros, keep only those
 ONE_HOT_TABLE = "_classes.csv"
 # What pandas, R, databases and spreadsheets write for no value.
 MISSING_VALUE = re.compile(r"NaN|nan|NA|N/A|n/a|<NA>|NULL|null|-?inf|#N/A|#[\w/]+[!?]|\?")
+# A list or a record in JSON.
+SEVERAL_LABELS = re.compile(r'\{"|\["|\[\{|\[[\d, ]*\]$')
 SURVEYED_ROWS = 200
 
 # A way to split the text, and a column under it.
@@ -253,7 +255,7 @@ def _label(table: Table, line: Line, column: int) -> str:
         )
     if "\n" in label or "\r" in label or (column == width - 1 and any(cells[width:])):
         raise UserError(f"{table.title}, line {number}: the label runs on past its cell.\nCheck its quotes.")
-    if label.startswith(('{"', '["', "[{")) or re.fullmatch(r"\[[\d, ]*\]", label):
+    if SEVERAL_LABELS.match(label):
         raise UserError(f"{table.title}, line {number}, has several labels: {label}.\nKeep one, or remove the row.")
     return label
 

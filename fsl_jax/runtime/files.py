@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import uuid
 import zlib
@@ -20,6 +21,8 @@ PARTIAL = ".partial"
 CHECKSUM = "crc32"
 # A file with this key in its metadata holds float32 arrays rounded to float16, to save space.
 HALVED = "halved"
+# How a formula starts, after any apostrophes.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 class DamagedFile(ValueError):
@@ -91,8 +94,13 @@ def read_arrays(path: AnyPath) -> tuple[dict[str, np.ndarray], dict[str, str]]:
 
 
 def as_cell(text: str) -> str:
-    """Text for a csv cell. Spreadsheets read a cell that starts with one of these as a formula, unless it is quoted."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+    """Text for a csv cell. An apostrophe keeps a spreadsheet from running it as a formula."""
+    return f"'{text}" if FORMULA.match(text) else text
+
+
+def from_cell(cell: str) -> str:
+    """Undoes `as_cell`."""
+    return cell.removeprefix("'") if FORMULA.match(cell) else cell
 
 
 def _copy_permissions(old: Path, new: Path) -> None:

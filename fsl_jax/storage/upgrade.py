@@ -64,13 +64,14 @@ def _with_earlier_baselines(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def classifier(arrays: dict[str, np.ndarray], metadata: dict[str, str]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
-    """Format 1 holds the supports' paths as they were given. It has no corrections, groups, powers or texts."""
+    """Format 1 holds the supports' paths as they were given. It has no corrections, groups, texts or check set."""
     lacking = {"relative": np.zeros(len(arrays["labels"]), bool)}
     lacking["text_vectors"] = arrays["features"][:0]
     if "ridge/gains" in arrays:
-        lacking["ridge/names"] = np.zeros_like(arrays["ridge/means"][:0])
+        lacking["ridge/names"] = lacking["ridge/pile"] = arrays["ridge/means"][:0]
+        lacking["ridge/pile_weights"] = arrays["ridge/weights"][:0]
         lacking["ridge/powers"] = np.ones_like(arrays["ridge/gains"])
-    empty = dict.fromkeys(("overruled", "groups", "atypical", "descriptions", "texts"), "[]")
+    empty = dict.fromkeys(("overruled", "groups", "atypical", "descriptions", "texts", "check"), "[]")
     return lacking | arrays, empty | metadata
 
 

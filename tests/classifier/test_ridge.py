@@ -56,9 +56,9 @@ def test_leave_one_out_equals_fitting_again_without_an_image_and_its_duplicates(
 
 def test_the_threshold_comes_from_each_supports_familiarity_without_it():
     x, y = clusters([3, 3], noise=1.5)
-    held_out = fsl_jax.fit(x, y, groups=range(6))._ridge.held_out_familiarity
+    held_out = fsl_jax.fit(x, y, groups=range(6)).regression.held_out_familiarity
     for row in range(6):
-        rest = fsl_jax.fit(np.delete(x, row, axis=0), np.delete(y, row))._ridge
+        rest = fsl_jax.fit(np.delete(x, row, axis=0), np.delete(y, row)).regression
         assert held_out[row] == pytest.approx(dataclasses.replace(rest, powers=1)(x[[row]])[1][0], abs=1e-5)
 
 
