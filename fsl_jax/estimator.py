@@ -34,6 +34,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         known = np.array([label is not None for label in y], bool)
         check_classification_targets(labelled := np.array(y[known].tolist()))
         self.classes_, places = np.unique(labelled, return_inverse=True)
+        if len(self.classes_) == 1:  # In the words that scikit-learn expects.
+            raise UserError("y has one class.\nGive at least two.")
         self._labels = self.classes_.tolist() if self.classes_.dtype.kind in "Uiu" else list(range(len(self.classes_)))
         labels = np.full(len(y), None)
         labels[known] = [self._labels[i] for i in places]

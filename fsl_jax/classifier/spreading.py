@@ -23,11 +23,11 @@ BALANCE = 0.4
 SHARE = 0.2
 
 
-def smoothed(vectors: Vectors) -> Vectors:
-    """`SmoothedRidge`'s (I − α Â)⁻¹ X, by passing messages over a sparse graph."""
+def smoothed(vectors: Vectors, centring: float = 1.0) -> Vectors:
+    """`SmoothedRidge`'s (I − α Â)⁻¹ X, by passing messages over a sparse graph. X loses this share of its mean."""
     import scipy.sparse  # A saved classifier answers without it.
 
-    x, count = unit(vectors - vectors.mean(axis=0)), min(NEIGHBOURS, len(vectors) - 1)
+    x, count = unit(vectors - centring * vectors.mean(axis=0)), min(NEIGHBOURS, len(vectors) - 1)
     neighbours = np.empty((len(x), count), int)
     for rows, cosines in cosine_blocks(x, x):
         np.fill_diagonal(cosines[:, rows], -2)

@@ -5,18 +5,20 @@ import numbers
 import numpy as np
 from jaxtyping import Float
 
-from fsl_jax.classifier.neighbours import DUPLICATE_RATIO, ROUNDING, Vectors, highest_cosines, is_among
+from fsl_jax.classifier.neighbours import DUPLICATE_RATIO, ROUNDING, Vectors, cosine_blocks, highest_cosines, is_among
 from fsl_jax.classifier.pile import GRAPH_PHOTOS, Positions, spread_over
 from fsl_jax.classifier.ridge import Ridge, kernel
 from fsl_jax.classifier.spreading import smoothed
 from fsl_jax.errors import UserError
-from fsl_jax.methods.kernel_ridge import RIDGE
+from fsl_jax.methods.kernel_ridge import RIDGE, SHARPNESS
 
 MOST_SUGGESTIONS = 1_000
-# Of a large pile, this many of the graph's photos are those that are least like any of as many others.
-UNUSUAL = 500
-# Of the kernel of the regression whose variance is reduced. Its fourth power tells how crowded a place is.
-SHARPNESS = 1.0
+# Of a large pile, this many of the graph's photos are those that are least like their nearest few of as many others.
+UNUSUAL, NEAREST = 500, 3
+# Centred fully, a class that fills most of the pile would spread out, and take all the picks.
+CENTRING = 0.5
+# A photo's weight is the size of the crowd around it to this power, so that a rare class gets its turn.
+CROWDING = -0.75
 # At most so many labelled photos are in the graph.
 MOST_LABELLED = 1_000
 
@@ -36,11 +38,10 @@ def suggest(pile: Vectors, count: int, seen: Vectors, ridge: Ridge | None = None
     if not len(candidates := _candidates(pile, seen)):
         return candidates
     photos, labelled = pile[candidates], seen[spread_over(len(seen), MOST_LABELLED)]
-    moved = smoothed(np.vstack([photos, labelled]))
-    covariance = kernel(moved @ moved.T, SHARPNESS)
-    covariance, across, among = _blocks(covariance, len(photos))
-    # Photos in a crowd count for less, so that a rare class gets its turn.
-    weights = np.square(np.square(covariance)).sum(axis=1) ** -0.5
+    moved = smoothed(np.vstack([photos, labelled]), CENTRING)
+    new, old = np.split(moved, [len(photos)])
+    covariance, across, among = (kernel(a @ b.T, SHARPNESS) for a, b in [(new, new), (new, old), (old, old)])
+    weights = np.square(covariance).sum(axis=1) ** CROWDING
     if ridge is not None:
         second, first = np.sort(ridge(photos)[0], axis=1)[:, -2:].T
         weights *= 1.01 - first + second
@@ -53,13 +54,10 @@ def _candidates(pile: Vectors, seen: Vectors) -> Positions:
     unseen = np.flatnonzero(~is_among(pile, seen))
     if len(unseen) <= GRAPH_PHOTOS:
         return unseen
-    likeness = highest_cosines(pile, np.vstack([pile[unseen[spread_over(len(unseen), UNUSUAL)]], seen[:UNUSUAL]]))
+    others = np.vstack([pile[unseen[spread_over(len(unseen), UNUSUAL)]], seen[spread_over(len(seen), UNUSUAL)]])
+    likeness = np.concatenate([np.partition(x, -NEAREST)[:, -NEAREST] for _, x in cosine_blocks(pile, others)])
     usual = unseen[spread_over(len(unseen), GRAPH_PHOTOS - UNUSUAL)]
     return np.union1d(usual, unseen[np.argsort(likeness[unseen])[:UNUSUAL]])
-
-
-def _blocks(matrix: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return np.ascontiguousarray(matrix[:size, :size]), matrix[:size, size:], matrix[size:, size:]
 
 
 def _reduce_variance(

@@ -34,7 +34,7 @@ def test_the_method_and_the_classifier_follow_the_formula():
     # An unlabelled support changes nothing.
     episode = Episode(np.vstack([x, queries[:1]]), np.append(y, -1), queries, 3)
     np.testing.assert_allclose(jax.jit(KernelRidge().apply)({}, episode).log_probs, expected, atol=1e-4)
-    found = fsl_jax.fit(episode.support, [*y, None]).predict_proba(queries)
+    found = fsl_jax.fit(x, y).predict_proba(queries)
     np.testing.assert_allclose(centred_logits(found), centred_logits(np.exp(expected)), atol=1e-5)
 
 

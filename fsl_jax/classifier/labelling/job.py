@@ -59,10 +59,11 @@ class Job:
 
     def question(self, kind: str) -> Question | None:
         """The first open one of the batch, or of a new batch."""
-        if (found := self._first_open(kind)) or (self.waiting and kind != "check"):
-            return found
-        self.batches[kind] = self._new_batch(kind)
-        return self._first_open(kind)
+        while not (found := self._first_open(kind)) and (kind == "check" or not self.waiting):
+            self.batches[kind] = [x for x in self._new_batch(kind) if x.photo not in self.photos.problems]
+            if not self.batches[kind]:
+                break
+        return found
 
     def answer(self, kind: str, photo: str, label: str, shown: str, new_class: bool) -> None:
         row = Row(label, CHECK if kind == "check" else SUPPORT, KINDS[kind])

@@ -54,8 +54,10 @@ class Photos:
         return {name: self.items[name] for name in names if name in self.items}
 
     def can_show(self, name: str) -> bool:
-        if name in self.files and not os.path.isfile(self.files[name]):
-            self.problems[name] = "it is no longer there"
+        if name in self.files and not os.path.isfile(self.files[name]):  # Its whole folder may have gone.
+            self.problems.update(
+                {x: "it is no longer there" for x, file in self.files.items() if not os.path.isfile(file)}
+            )
         return bool(self.embedded([name])) and name not in self.problems
 
     def _embed_all(self) -> None:

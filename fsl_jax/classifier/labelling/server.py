@@ -29,7 +29,7 @@ HOST = "127.0.0.1"
 SIZES = {"small": 200, "large": 1600, "whole": 16_000}
 THUMBNAILS = 120
 HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; form-action 'self'; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
@@ -229,9 +229,7 @@ def change_class() -> Any:
 
 @pages.get("/result")
 def result() -> str:
-    classifier, percent = _job().classifier(), _percent(request.args)
-    review = classifier.review(percent / 100) if classifier and classifier.check_set else None
-    return flask.render_template("result.html", classifier=classifier, percent=percent, review=review)
+    return flask.render_template("result.html", classifier=_job().classifier(), percent=_percent(request.args))
 
 
 @pages.post("/result")
