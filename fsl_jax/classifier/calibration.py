@@ -1,4 +1,4 @@
-"""How much the regression's scores and the classes' names count in the logits. docs/photos.md gives the method."""
+"""How much the regression's scores and the classes' names count in the logits. docs/classifier.md gives the method."""
 
 import functools
 

@@ -1,6 +1,6 @@
 """Photos of one object or occasion. They give each other's class away, so they are left out together.
 
-docs/photos.md gives the method, and the photos that its constants were chosen on.
+docs/classifier.md gives the method, and the photos that its constants were chosen on.
 """
 
 from collections.abc import Hashable, Sequence

@@ -1,4 +1,4 @@
-"""How far an accuracy may be from that on new photos. docs/photos.md gives the reasons, and how often it holds."""
+"""How far an accuracy may be from that on new photos. docs/classifier.md gives the reasons, and how often it holds."""
 
 import numpy as np
 from jaxtyping import Bool

@@ -1,7 +1,7 @@
 """`KernelRidge` for one support of any size: solved once, in NumPy, and calibrated by leave-one-out.
 
 Nothing here is compiled, so a new size of support costs no time and leaves nothing behind.
-docs/photos.md gives its measurements.
+docs/classifier.md gives its measurements.
 """
 
 import dataclasses

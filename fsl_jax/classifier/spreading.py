@@ -1,4 +1,4 @@
-"""What unlabelled photos add to kernel ridge. docs/photos.md gives the method and its measurements.
+"""What unlabelled photos add to kernel ridge. docs/classifier.md gives the method and its measurements.
 
 Labels spread over a graph of the pile, and a second regression learns the result. So a new photo needs no graph.
 """

@@ -1,4 +1,4 @@
-"""Which photos of a pile to label. docs/photos.md gives the method and its measurements."""
+"""Which photos of a pile to label. docs/classifier.md gives the method and its measurements."""
 
 import numbers
 

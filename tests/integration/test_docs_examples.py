@@ -36,7 +36,7 @@ def write_photos(root, classes, images, signal=0.5):
 def files(tmp_path_factory, photos):
     folder = tmp_path_factory.mktemp("files")
     # Each folder has photos of its own, since an added copy would replace its support.
-    for name, signal in {"support": 0.5, "test": 0.4, "more": 0.6, "photos": 0.7}.items():
+    for name, signal in {"support": 0.5, "test": 0.4, "more": 0.6, "photos": 0.7, "pile": 0.8}.items():
         write_photos(folder / name, ["kettle", "mug", "teapot", "vase", "wok"], images=8, signal=signal)
     write_photos(folder / "EuroSAT_RGB", [f"land{i}" for i in range(5)], images=85)
     for name in ("photo.jpg", "new.jpg"):

@@ -55,7 +55,7 @@ def test_the_notebooks_sweep_ends_in_a_table_and_a_plot(own_method, folder):
     assert (folder / "paper/widths.caption.txt").read_text("utf-8").startswith("Accuracy against method.width")
 
 
-def test_the_photos_notebook_corrects_keeps_and_exports_its_classifier(tmp_path):
+def test_the_photos_notebook_goes_from_a_pile_to_an_exported_classifier(tmp_path):
     """With a narrow DINOv2 of random weights, which cannot be expected to answer well."""
     safetensors.numpy.save_file(reference("dinov2")[0], tmp_path / "model.safetensors")
     narrow = f"""
@@ -66,12 +66,12 @@ from tests.classifier.conftest import Narrow
 BACKBONES["dinov2_small"], MODEL = Narrow, "."
 """
     lines, values = execute("own_photos", tmp_path, narrow)
-    first, before, audit, after, figure, _, reloaded, difference = values
+    first, checked, review, audit, after, figure, _, reloaded, difference = values
     answers = [line.split()[1] for line in lines]
     assert len(answers) == 6 and ast.literal_eval(reloaded["text/plain"]) == answers
     assert ast.literal_eval(first["text/plain"]) in ("dollar", "omega", "seven")
-    assert "supports, left out in turn" in before["text/plain"] and audit["text/plain"].startswith("Audit")
-    assert after["text/plain"] != before["text/plain"]
+    assert "on 40 images" in checked["text/plain"] and audit["text/plain"].startswith("Audit")
+    assert review["text/plain"].startswith("At 90% accuracy") and "15 supports" in after["text/plain"]
     assert "image/png" in figure and float(difference["text/plain"]) < 1e-3
     assert "Confusion matrix" in (tmp_path / "evaluation.html").read_text("utf-8")
 
