@@ -120,7 +120,7 @@ def report(
         for name in dict.fromkeys(name for row in rows for name in row):
             values = 100 * np.array([row[name] for row in rows if name in row], float)
             error = 1.96 * values.std() / len(values) ** 0.5
-            print(f"  {name:28}{values.mean():6.1f} ± {error:3.1f}{values.max():7.1f}  on {len(values)} supports")
+            print(f"  {name:32}{values.mean():6.1f} ± {error:3.1f}{values.max():7.1f}  on {len(values)} supports")
 
 
 def size() -> None:

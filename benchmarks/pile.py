@@ -75,7 +75,28 @@ def gain(data: dict[str, np.ndarray], per_class: int, random: np.random.Generato
         alone, helped = (new.accuracy(fitted(pile, rows, with_pile)) for with_pile in (False, True))
         figures |= {name: alone, f"{name}, with the pile": helped, f"the pile adds to {name}": helped - alone}
         figures[f"classes found by {name}"] = len(set(pile.labels[rows])) / len(set(pile.labels))
-    return figures | {"both add": helped - figures["random"]}
+    return figures | {"both add": helped - figures["random"]} | odd_piles(data, per_class, random)
+
+
+def odd_piles(data: dict[str, np.ndarray], per_class: int, random: np.random.Generator) -> dict[str, float]:
+    """What the pile adds to so many labels of each class, if nine tenths of it are one class or all are of others."""
+    x, labels = data["features"], data["labels"]
+    classes = [random.permutation(own) for own in members(labels)]
+    classes, figures = [classes[i] for i in random.permutation(len(classes))], {}
+    halves = [np.array_split(own[per_class:], 2) for own in classes]
+    for name, count in {"mostly one class": min(len(classes), 6), "other classes": len(classes) // 2}.items():
+        support = np.concatenate([own[:per_class] for own in classes[:count]])
+        shares = np.r_[1, [1 / 9 / (count - 1)] * (count - 1)] if name == "mostly one class" else np.ones(count)
+        known = [first[: round(share * len(halves[0][0]))] for (first, _), share in zip(halves, shares, strict=False)]
+        pile = np.concatenate(known if name == "mostly one class" else [first for first, _ in halves[count:]])
+        rows = np.concatenate([second for _, second in halves[:count]])
+        weights = np.concatenate(
+            [[share / len(own)] * len(own) for (_, own), share in zip(halves, shares, strict=False)]
+        )
+        new = Photos(x[rows], labels[rows], weights)
+        alone, helped = (fsl_jax.fit(x[support], labels[support], unlabelled=given) for given in (None, x[pile]))
+        figures[f"a pile of {name} adds"] = new.accuracy(helped) - new.accuracy(alone)
+    return figures
 
 
 def trust(data: dict[str, np.ndarray], checked: int, random: np.random.Generator) -> dict[str, float]:

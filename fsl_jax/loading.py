@@ -16,7 +16,7 @@ from fsl_jax.classifier.encoder import own_variables
 from fsl_jax.classifier.examples import Examples, FeatureRows, read_examples
 from fsl_jax.classifier.joined import Joined
 from fsl_jax.classifier.names import cannot_read, read_classes
-from fsl_jax.classifier.pile import embed_pile, read_pile
+from fsl_jax.classifier.pile import embed_pile, read_pile, sample_pile
 from fsl_jax.config.architectures import PROCESSOR
 from fsl_jax.config.building import variable_shapes
 from fsl_jax.config.checks import check_config
@@ -127,7 +127,7 @@ def fit(
     if (described := read_classes(classes, examples.labels)) and model is None:
         raise cannot_read()
     sorted_classes([*examples.labels, *described], natural_order)
-    pile = None if unlabelled is None else read_pile(unlabelled)
+    pile = sample_pile(unlabelled)
     return Classifier.from_examples(choose_model(model, examples), examples, natural_order, described, pile)
 
 

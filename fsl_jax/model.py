@@ -13,7 +13,6 @@ from fsl_jax.classifier.classes import plain_order
 from fsl_jax.classifier.classifier import Classifier
 from fsl_jax.classifier.encoder import Encoder, embed_examples, stack
 from fsl_jax.classifier.examples import FeatureRows, Images, read_examples
-from fsl_jax.classifier.pile import read_pile
 from fsl_jax.config.custom import with_modules
 from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.data.dataset import open_dataset
@@ -38,8 +37,7 @@ class Model(Encoder):
         any depth. Classes may have different numbers of images. The label None marks an image as unlabelled.
         """
         examples = read_examples(support, labels, top_folders=True, **reading)
-        pile = None if unlabelled is None else read_pile(unlabelled)
-        return Classifier.from_examples(self, examples.for_fitting(), plain_order, pile=pile)
+        return Classifier.from_examples(self, examples.for_fitting(), plain_order, pile=unlabelled)
 
     @hosts.alone()
     def save_features(

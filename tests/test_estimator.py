@@ -36,6 +36,15 @@ def test_none_and_unlabelled_give_the_pile():
         np.testing.assert_allclose(estimator.predict_proba(pile), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("empty", [None, float("nan")])
+def test_an_empty_label_is_no_class_and_is_not_scored(empty):
+    x, y = clusters([8, 8], 0.3)
+    labels = [empty if i % 4 == 3 else "ab"[label] for i, label in enumerate(y)]
+    assert FewShotClassifier().fit(x, labels).classes_.tolist() == ["a", "b"]
+    scores = cross_val_score(FewShotClassifier(), x, labels, groups=np.arange(16) % 2, cv=GroupKFold(2))
+    assert scores.tolist() == [1, 1]
+
+
 def test_it_works_in_a_pipeline_with_groups():
     x, y = clusters([12, 12, 12], 0.5)
     pipeline, groups = make_pipeline(PCA(8), FewShotClassifier()), np.arange(36) % 3

@@ -14,7 +14,7 @@ from fsl_jax.classifier import intervals, origins, page
 from fsl_jax.classifier.examples import Examples
 from fsl_jax.classifier.groups import count_by_class, number, within_classes
 from fsl_jax.classifier.neighbours import ROUNDING, Vectors, highest_cosines
-from fsl_jax.classifier.origins import ADDED, GUESSED, SUGGESTED
+from fsl_jax.classifier.origins import ADDED, DRAWN, GUESSED, SUGGESTED
 from fsl_jax.classifier.ridge import HeldOut
 from fsl_jax.classifier.sorting import REJECTED
 from fsl_jax.classifier.support import Photo, Support
@@ -155,7 +155,9 @@ def refuse_guesses(examples: Examples) -> None:
 
 
 def scorable(support: Support, examples: Examples) -> tuple[Examples, list[str]]:
-    """The examples whose labels are classes of the support, and a warning that names the other labels."""
+    """The examples whose labels are classes of the support, or all of a check set; and a warning of other labels."""
+    if DRAWN in examples.origins:
+        return support.relabelled(examples.apart_from_drawn()[1]), []
     examples = support.relabelled(examples.labelled())
     rows = [i for i, label in enumerate(examples.labels) if label in support.places]
     lacking = some(sorted({str(label) for label in examples.labels if label not in support.places}), 20)

@@ -12,7 +12,8 @@ from jaxtyping import Bool, Float
 from fsl_jax.backbones.features import Features
 from fsl_jax.classifier.encoder import Item, check_width, stack, take, unit_vectors
 from fsl_jax.classifier.examples import Examples, Label
-from fsl_jax.classifier.neighbours import Vectors, is_among
+from fsl_jax.classifier.neighbours import ROUNDING, Vectors, duplicate_groups, is_among
+from fsl_jax.classifier.origins import SUGGESTED
 from fsl_jax.classifier.paths import found_from, relative_to
 from fsl_jax.classifier.support import Photo, Support
 from fsl_jax.errors import UserError, some
@@ -83,13 +84,19 @@ class Review:
 
 def extended(check_set: CheckSet, items: Sequence[Item], examples: Examples, support: Support) -> CheckSet:
     """With these photos, each in place of its copies. Copies of supports are left out."""
+    if count := examples.origins.count(SUGGESTED):
+        raise UserError(f"{count:,} of these photos were not drawn at random.\nLabel some under the page's Check set.")
     new, labelled = unit_vectors(items), list(map(Checked, items, examples.labels, examples.groups))
     check_width(new.shape[1], support.width)
     if (copies := is_among(new, support.vectors)).any():
         names = some([item.name for item in itertools.compress(items, copies)])
         say(f"warning: These are supports, so they stay out of the check set: {names}.")
-    replaced = is_among(vectors(check_set, support.width), new)
-    return (*itertools.compress(check_set, ~replaced), *itertools.compress(labelled, ~copies))
+    joined = (*check_set, *itertools.compress(labelled, ~copies))
+    firsts = duplicate_groups(vectors(joined, support.width), 1 - ROUNDING).tolist()
+    latest = dict(zip(firsts, joined, strict=True))
+    if changed := [x.item.name for i, x in latest.items() if x.label != joined[i].label]:
+        say(f"These photos of the check set take a new label: {some(changed)}.")
+    return tuple(latest.values())
 
 
 def refuse_as_supports(check_set: CheckSet, items: Sequence[Item], examples: Examples) -> None:

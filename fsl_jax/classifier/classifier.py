@@ -40,7 +40,7 @@ from fsl_jax.classifier.examples import (
 from fsl_jax.classifier.joined import Joined
 from fsl_jax.classifier.names import cannot_read, check_names, read_classes
 from fsl_jax.classifier.neighbours import Vectors, is_among
-from fsl_jax.classifier.pile import MOST_PHOTOS, Positions, embed_pile, read_pile, spread_over
+from fsl_jax.classifier.pile import MOST_PHOTOS, Positions, embed_pile, read_pile, sample_pile
 from fsl_jax.classifier.ridge import HeldOut, Ridge
 from fsl_jax.classifier.spreading import with_pile
 from fsl_jax.classifier.support import Photo, Support
@@ -91,19 +91,16 @@ class Classifier:
         examples: Examples,
         order: SortKey,
         classes: Any = None,
-        pile: Examples | None = None,
+        pile: Any = None,
     ) -> Self:
         examples, drawn = examples.apart_from_drawn()
         descriptions, labels = _descriptions(model, classes, examples.labels), examples.labels
+        pile = sample_pile(pile)
         ways = len(sorted_classes([*labels, *descriptions], order))
-        _check_size(model, ways, len(labels) - labels.count(None), len(labels))
+        _check_size(model, ways, len(labels) - labels.count(None), len(labels) + len(pile.labels))
         items, examples = embed_examples(model, examples)
         support = Support.of(items, examples.labels, order, descriptions, model.width if model else 0)
-        support = support.noting(items, examples)
-        if pile and pile.labels:  # Only the photos that the graph takes are embedded.
-            support = support.with_unlabelled(
-                embed_examples(model, pile.take(spread_over(len(pile.labels)).tolist()))[0]
-            )
+        support = _joined_by(pile, model, support.noting(items, examples))
         return cls._of(model, support, isinstance(examples.items, FeatureRows), (), drawn)
 
     @classmethod
@@ -225,9 +222,15 @@ class Classifier:
         return None if rejected else self.classes[answer.probabilities.argmax()]
 
     def add(
-        self, images: Any = None, labels: Iterable[Hashable] | None = None, *, classes: Any = None, **reading: Any
+        self,
+        images: Any = None,
+        labels: Iterable[Hashable] | None = None,
+        *,
+        unlabelled: Any = None,
+        classes: Any = None,
+        **reading: Any,
     ) -> Self:
-        """A classifier with more supports or `classes`, given as to `fsl_jax.fit`. Only new images are embedded.
+        """A classifier with more supports, `unlabelled` images or `classes`, given as to `fsl_jax.fit`.
 
         An image replaces any support with the same pixels or the same file. A folder or a label file does not undo
         an earlier correction, nor bring back an image that was removed. People add the photos that were hard, or that
@@ -242,18 +245,24 @@ class Classifier:
         items, examples = embed_examples(self.model, examples, known)  # type: ignore[arg-type]
         checking.refuse_as_supports(self.check_set, items, examples)
         support = self.support.add(items, examples.labels, labels is not None, descriptions)
-        return self._with(support.noting(items, examples, before=self.support), drawn)
+        support = support.noting(items, examples, before=self.support)
+        return self._with(_joined_by(sample_pile(unlabelled), self.model, support), drawn)
 
     def remove(self, *labels: Hashable, images: Any = ()) -> Self:
         """A classifier without these classes, and without these `images`, given by their paths or `names`."""
         listed = [x for label in labels for x in (label if isinstance(label, list | tuple | set) else [label])]
         return self._with(self.support.remove(listed, [images] if isinstance(images, str | os.PathLike) else images))
 
-    def suggest(self, pile: Any, count: int) -> list[int]:
-        """As `fsl_jax.suggest`: the positions in `pile` of the photos to label next, the most useful first."""
+    def suggest(self, pile: Any, count: int, skipped: Iterable[int] = ()) -> list[int]:
+        """As `fsl_jax.suggest`: the positions in `pile` of the photos to label next, the most useful first.
+
+        Args:
+            skipped: the positions of photos that were looked at and got no label. They and their like come no more.
+        """
         suggesting.check_count(count)
         vectors, positions = self._unchecked(pile)
-        return positions[suggesting.suggest(vectors, count, self.support.vectors, self.regression)].tolist()
+        seen = np.vstack([self.support.vectors, vectors[np.isin(positions, list(skipped))]])
+        return positions[suggesting.suggest(vectors, count, seen, self.regression)].tolist()
 
     def draw(self, pile: Any, count: int, seed: int = 0) -> list[int]:
         """The positions of random photos to label for the check set. None is a support, or in that set already."""
@@ -402,6 +411,10 @@ def _descriptions(model: Embedder | None, classes: Any, known: Iterable[Label | 
         raise cannot_read()
     check_spelling(descriptions, known)
     return descriptions
+
+
+def _joined_by(pile: Examples, model: Embedder | None, support: Support) -> Support:
+    return support.with_unlabelled(embed_examples(model, pile)[0]) if pile.labels else support
 
 
 def _as_seen_by(model: Embedder | None, support: Support) -> Support:

@@ -240,7 +240,7 @@ def own_variables(settings: Settings, variables: Variables) -> Variables:
 
 def embed_items(model: Embedder | None, source: Any, known: Mapping[bytes, Features] | None = None) -> Iterator[Item]:
     """Streams images, `FeatureRows` or items. Those in the cache, or with `known` digests, are not embedded."""
-    if isinstance(source, list) and source and isinstance(source[0], Item):
+    if isinstance(source, list) and all(isinstance(x, Item) for x in source):
         return iter(source)
     if isinstance(source, FeatureRows):
         values = source.values if model is None else model.embed_rows(source)

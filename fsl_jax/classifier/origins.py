@@ -22,10 +22,11 @@ def find_origins(source: str | os.PathLike[str], listed: Labelled) -> list[str |
     """For each image that `source` labels: `GUESSED`, `SUGGESTED`, `DRAWN`, or None if fsl_jax had no part in it."""
     if (table := Path(source).expanduser()).is_file():
         with table.open("rb") as lines:
-            headings = tuple(re.findall(r"\w+", lines.readline(100).decode("ascii", "ignore")))
-        if _holds(headings, ANSWER_HEADINGS):
+            # A spreadsheet may have changed the delimiter, and the user the columns.
+            headings = set(re.findall(r"\w+", lines.readline(1000).decode("ascii", "ignore")))
+        if headings.issuperset(ANSWER_HEADINGS):
             return [GUESSED] * len(listed.paths)
-        if _holds(headings, LABEL_HEADINGS):
+        if headings.issuperset(LABEL_HEADINGS):
             return [DRAWN if split == "test" else SUGGESTED for split in listed.splits]
 
     @functools.cache
@@ -33,8 +34,3 @@ def find_origins(source: str | os.PathLike[str], listed: Labelled) -> list[str |
         return set(read_record(root / RECORD).values())
 
     return [GUESSED if (made := copies(x.parent.parent)) and hash_file(x) in made else None for x in listed.paths]
-
-
-def _holds(headings: tuple[str, ...], ours: tuple[str, ...]) -> bool:
-    """Also after a spreadsheet has changed the delimiter, or pandas has put its row numbers first."""
-    return any(headings[i : i + len(ours)] == ours for i in range(len(headings)))

@@ -45,6 +45,12 @@ def read_pile(source: Any) -> Examples:
     return Examples.of(items, [None] * count)._replace(skip_unreadable=True)
 
 
+def sample_pile(source: Any) -> Examples:
+    """The photos that the graph takes, so that only those are embedded. None is an empty pile."""
+    pile = read_pile([] if source is None else source)
+    return pile.take(spread_over(len(pile.labels)).tolist())
+
+
 def embed_pile(model: Embedder | None, pile: Examples) -> tuple[Vectors, Positions]:
     """The unit vectors of the photos that can be read, and their positions in the pile."""
     items, positions = embed_readable(model, pile)

@@ -17,17 +17,15 @@ from fsl_jax.methods.kernel_ridge import KernelRidge, shot_correction
 NEIGHBOURS, PROPAGATION, STEPS = 5, 0.7, 12
 # The 1 / temperature of the guesses, and the weight of a guess beside a label in the second regression.
 GUESS_SCALE, GUESS_WEIGHT = 15.0, 0.5
-# A class's guesses are divided by this power of their sum, so that a common class does not swallow a rare one.
-BALANCE = 0.4
 # The second regression's share of the scores. With more, a pile of other things would do harm.
-SHARE = 0.2
+SHARE = 0.25
 
 
-def smoothed(vectors: Vectors, centring: float = 1.0) -> Vectors:
-    """`SmoothedRidge`'s (I − α Â)⁻¹ X, by passing messages over a sparse graph. X loses this share of its mean."""
+def smoothed(x: Vectors) -> Vectors:
+    """`SmoothedRidge`'s (I − α Â)⁻¹ X, by passing messages over a sparse graph."""
     import scipy.sparse  # A saved classifier answers without it.
 
-    x, count = unit(vectors - centring * vectors.mean(axis=0)), min(NEIGHBOURS, len(vectors) - 1)
+    count = min(NEIGHBOURS, len(x) - 1)
     neighbours = np.empty((len(x), count), int)
     for rows, cosines in cosine_blocks(x, x):
         np.fill_diagonal(cosines[:, rows], -2)
@@ -57,11 +55,13 @@ def with_pile(ridge: Ridge, method: KernelRidge, support: Support) -> Ridge:
     by_name = ridge.by_name(pile) / scale
     alone = kernel(pile @ ridge.support.T, ridge.sharpness) @ ridge.weights * correction + by_name
 
-    moved = smoothed(nodes)
+    moved = smoothed(nodes)  # Not centred: a class that fills most of the pile would lose what its photos share.
     similarities = kernel(moved @ moved[:labelled].T, ridge.sharpness)
     scores = similarities[labelled:] @ _solve(similarities[:labelled].copy(), method.ridge, labels)
-    targets = np.vstack([labels, softmax(GUESS_SCALE * (scores * correction + by_name))])
-    targets *= (targets.sum(axis=0).mean() / targets.sum(axis=0)) ** BALANCE
+    scores, chance = scores * correction, 1 / len(shots)
+    # A photo that is like no class has low scores, and so teaches little.
+    guesses = (softmax(GUESS_SCALE * (scores + by_name)) - chance) * scores.max(axis=1, keepdims=True).clip(0, 1)
+    targets = np.vstack([labels - chance, guesses])
 
     ridges = method.ridge / np.where(np.arange(len(nodes)) < labelled, 1, GUESS_WEIGHT)
     weights = _solve(kernel(nodes @ nodes.T, ridge.sharpness), ridges, targets)

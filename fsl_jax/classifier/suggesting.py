@@ -5,7 +5,15 @@ import numbers
 import numpy as np
 from jaxtyping import Float
 
-from fsl_jax.classifier.neighbours import DUPLICATE_RATIO, ROUNDING, Vectors, cosine_blocks, highest_cosines, is_among
+from fsl_jax.classifier.neighbours import (
+    DUPLICATE_RATIO,
+    ROUNDING,
+    Vectors,
+    cosine_blocks,
+    highest_cosines,
+    is_among,
+    unit,
+)
 from fsl_jax.classifier.pile import GRAPH_PHOTOS, Positions, spread_over
 from fsl_jax.classifier.ridge import Ridge, kernel
 from fsl_jax.classifier.spreading import smoothed
@@ -38,7 +46,8 @@ def suggest(pile: Vectors, count: int, seen: Vectors, ridge: Ridge | None = None
     if not len(candidates := _candidates(pile, seen)):
         return candidates
     photos, labelled = pile[candidates], seen[spread_over(len(seen), MOST_LABELLED)]
-    moved = smoothed(np.vstack([photos, labelled]), CENTRING)
+    nodes = np.vstack([photos, labelled])
+    moved = smoothed(unit(nodes - CENTRING * nodes.mean(axis=0)))
     new, old = np.split(moved, [len(photos)])
     covariance, across, among = (kernel(a @ b.T, SHARPNESS) for a, b in [(new, new), (new, old), (old, old)])
     weights = np.square(covariance).sum(axis=1) ** CROWDING

@@ -18,7 +18,7 @@ from fsl_jax.commands.common import call
 from tests.classifier.test_ridge import clusters
 from tests.helpers import write_classes
 
-X, Y = clusters([300, 200, 100], 2.2)
+X, Y = clusters([300, 200, 100], 1.9)
 ROWS = [0, 1, 2, 300, 301, 302, 500, 501, 502]
 
 
@@ -38,6 +38,7 @@ def test_the_check_set_stays_apart_from_all_that_is_learnt(checked):
     np.testing.assert_array_equal(swapped.predict_proba(X), classifier.predict_proba(X))
     with pytest.raises(UserError, match="must stay apart"):
         classifier.add(X[drawn[:1]], Y[drawn[:1]])
+    assert len(fsl_jax.fit(X[ROWS], Y[ROWS]).check(X[[5] * 100], [0] * 100).check_set) == 1
     assert len(classifier.check(X[ROWS], Y[ROWS]).check_set) == 200
 
 

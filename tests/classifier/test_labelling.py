@@ -112,6 +112,24 @@ def test_suggested_labels_alone_give_no_accuracy(tab):
     assert "accuracy is unknown" in tab.get("/result")
     with pytest.raises(fsl_jax.UserError, match="10 supports were suggested"):
         fsl_jax.fit("out/labels.csv").evaluate()
+    with pytest.raises(fsl_jax.UserError, match="not drawn at random"):
+        fsl_jax.fit("out/labels.csv").check("out/labels.csv")
+
+
+def test_copies_of_the_check_set_are_never_offered(tab, start):
+    tab.label("suggested", 6)
+    tab.label("check", 10)
+    copies = [shutil.copy(f"out/{x['image']}", f"pile/{x['label']}/copy{i}.png") for i, x in enumerate(rows()[6:])]
+    resumed = start()
+    resumed.label("doubtful", 20)
+    resumed.label("suggested", 14)
+    assert "No photo is left" in resumed.text and not any(f"../{x}" in str(rows()) for x in copies)
+
+
+def test_digits_are_no_keys_where_names_start_with_them(tab):
+    assert 'data-key="1"' in tab.text
+    tab.post("/classes", names="113")
+    assert 'data-key="1"' not in tab.get("/")
 
 
 def test_a_skipped_photo_is_no_support_and_in_the_check_set_a_mistake(tab):
@@ -122,6 +140,7 @@ def test_a_skipped_photo_is_no_support_and_in_the_check_set_a_mistake(tab):
     assert "Accuracy 0.0%" in tab.get("/result")
     classifier = fsl_jax.fit("out/labels.csv")
     assert (len(classifier.support.known_labels), classifier.evaluate().accuracy) == (6, 0)
+    assert classifier.evaluate("out/labels.csv").accuracy == 0
 
 
 def test_a_pile_of_other_things_is_named(tab):
@@ -187,11 +206,13 @@ def test_a_second_tab_overwrites_nothing(tab):
 def test_edits_to_the_file_are_kept_and_lost_rows_can_be_put_back(tab):
     tab.label("suggested", 3)
     first, second, _ = (x["image"] for x in rows())
-    edited = f"image;label;split;chosen;note\n{first};fox;train;suggested;blurred\n{second};dog;train;suggested\n"
+    edited = f"image;label;split;chosen;note\n{first};fox;train;suggested;blurred\n"
+    edited += f"{second};{Path(second).parent.name};train;suggested\n"
     Path("out/labels.csv").write_text(edited)
-    assert "another program has saved: 1" in tab.answer()
+    assert "changed or removed in labels.csv: 2" in tab.answer()
+    assert len(rows()) == 3 and (rows()[0]["label"], rows()[0]["note"]) == ("fox", "blurred")
     assert "another program" not in tab.post("/restore")
-    assert len(rows()) == 4 and (rows()[0]["label"], rows()[0]["note"]) == ("fox", "blurred")
+    assert len(rows()) == 4 and all(x["label"] in x["image"] for x in rows()) and rows()[0]["note"] == "blurred"
 
 
 @pytest.mark.parametrize(

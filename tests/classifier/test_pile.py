@@ -23,6 +23,15 @@ def test_a_pile_raises_the_accuracy_on_new_photos():
     assert np.mean(gains) > 0.05 and min(gains) > 0
 
 
+def test_a_pile_of_mostly_one_class_costs_nothing():
+    sizes, gains = [900, 40, 30, 30], []
+    for seed in range(5):
+        (x, y), (unlabelled, truth) = clusters([3] * 4, 1.6, seed), clusters(sizes, 1.6, 10 + seed)
+        alone, helped = fsl_jax.fit(x, y), fsl_jax.fit(x, y).add(unlabelled=unlabelled)
+        gains.append(accuracy(helped, unlabelled, truth) - accuracy(alone, unlabelled, truth))
+    assert np.mean(gains) > 0
+
+
 def test_a_pile_of_other_things_costs_nothing_and_stays_unfamiliar():
     (x, y), new = clusters([3] * 4), clusters([100] * 4, seed=1)
     others = clusters([0] * 4 + [50] * 4, seed=2)[0]
@@ -56,14 +65,11 @@ def test_the_label_none_a_saved_file_and_add_give_the_same_answers_each_alone(tm
 
 def test_smoothing_solves_its_equation(monkeypatch):
     monkeypatch.setattr(spreading, "STEPS", 60)
-    vectors = unit(clusters([10] * 3)[0])
-    x = unit(vectors - vectors.mean(axis=0))
+    x = unit(clusters([10] * 3)[0])
     chosen = np.argsort(np.argsort(9 * np.eye(30) - x @ x.T)) < 5
     links = 1.0 * chosen + chosen.T
     edges = links / np.sqrt(np.outer(links.sum(axis=1), links.sum(axis=1)))
-    np.testing.assert_allclose(
-        spreading.smoothed(vectors), unit(np.linalg.solve(np.eye(30) - 0.7 * edges, x)), atol=1e-5
-    )
+    np.testing.assert_allclose(spreading.smoothed(x), unit(np.linalg.solve(np.eye(30) - 0.7 * edges, x)), atol=1e-5)
 
 
 def test_each_pick_reduces_the_variance_most():
@@ -96,6 +102,13 @@ def test_the_next_suggestions_find_a_new_class_and_no_near_copies():
 def test_a_small_pile_is_suggested_whole_and_once(x):
     assert sorted(fsl_jax.suggest(x, 20)) == list(range(len(x)))
     assert fsl_jax.suggest(x, 0) == []
+
+
+def test_skipped_photos_are_not_suggested_again():
+    x, y = clusters([20, 20, 20])
+    classifier = fsl_jax.fit(x[:40:10], y[:40:10])
+    first = classifier.suggest(x, 10)
+    assert set(first).isdisjoint(classifier.suggest(x, 60, skipped=first))
 
 
 def test_a_pile_that_is_all_labelled_has_no_suggestions():

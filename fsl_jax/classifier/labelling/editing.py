@@ -29,17 +29,18 @@ class Editor:
     """Call `refresh` before each use, since the files may be edited meanwhile.
 
     Attributes:
-        removed: the rows that have gone from the file since the start, as when a spreadsheet saves an older copy.
+        overwritten: the labels that another program has changed or removed, as when a spreadsheet saves an older copy.
     """
 
     def __init__(self, folder: Path) -> None:
         self.labels = Labels.read(folder)
         self.history: list[Change] = []
-        self.removed: dict[str, Row] = {}
+        self.overwritten: dict[str, Row] = {}
 
     def refresh(self) -> None:
         found = Labels.read(self.labels.folder)
-        self.removed = {x: row for x, row in {**self.removed, **self.labels.rows}.items() if x not in found.rows}
+        ours, theirs = {**self.labels.rows, **self.overwritten}, {x: row.label for x, row in found.rows.items()}
+        self.overwritten = {photo: row for photo, row in ours.items() if theirs.get(photo) != row.label}
         self.labels = found
 
     def label(self, photo: str, row: Row, shown: str, new_class: bool = False) -> None:
@@ -78,7 +79,8 @@ class Editor:
         self._apply(f"Removed {name}", {}, [other for other in self.labels.classes if other != name])
 
     def restore(self) -> None:
-        self._apply(f"Restored {len(self.removed):,} labels", self.removed, self.labels.classes)
+        rows = {x: self.labels.rows.get(x, row)._replace(label=row.label) for x, row in self.overwritten.items()}
+        self._apply(f"Restored {len(rows):,} labels", rows, self.labels.classes)
 
     def undo(self, key: str) -> Change:
         if not self.history or self.history[-1].key != key:
@@ -93,6 +95,7 @@ class Editor:
     def _apply(self, description: str, rows: Rows, classes: Iterable[str]) -> None:
         old = self.labels
         self.labels = old.changed(rows, classes)
+        self.overwritten = {photo: row for photo, row in self.overwritten.items() if photo not in rows}
         if self.labels != old:
             before, after = ({photo: x.rows.get(photo) for photo in rows} for x in (old, self.labels))
             self.history.append(Change(uuid.uuid4().hex, description, before, after, old.classes))

@@ -18,7 +18,6 @@ from fsl_jax.classifier.labelling.label_files import CHECK, SKIPPED, SUPPORT, Ro
 from fsl_jax.classifier.labelling.photos import Photos, shuffled
 from fsl_jax.classifier.neighbours import BLOCK_ROWS
 from fsl_jax.classifier.origins import ANSWER_HEADINGS, DRAWN, SUGGESTED
-from fsl_jax.classifier.pile import read_pile
 from fsl_jax.classifier.sorting import numbered
 from fsl_jax.errors import UserError
 
@@ -110,7 +109,8 @@ class Job:
         if kind == "check":  # It shows no guess, since people agree with one too readily.
             drawn = (x for x in self._check_order if x not in self.rows and x not in self.photos.problems)
             return [Question(photo, None) for photo in itertools.islice(drawn, BATCH)]
-        pile = self._unlabelled()
+        checked = {item.digest for item in self._seen_as(CHECK)}  # Learning their copies would spoil the check set.
+        pile = {photo: item for photo, item in self._unlabelled().items() if item.digest not in checked}
         if kind == "suggested" and pile:
             vectors, seen = unit_vectors(pile.values()), self._seen_as(SUPPORT)
             regression = classifier.regression if classifier else None
@@ -136,8 +136,9 @@ class Job:
             return None
         examples = Examples.of(list(items.values()), [None if row.label == SKIPPED else row.label for row in rows])
         examples = examples._replace(origins=[DRAWN if row.split == CHECK else SUGGESTED for row in rows])
-        pile = read_pile(list(self._unlabelled().values()))
-        return Classifier.from_examples(self.photos.model, examples, natural_order, pile=pile)
+        return Classifier.from_examples(
+            self.photos.model, examples, natural_order, pile=list(self._unlabelled().values())
+        )
 
     def _unlabelled(self) -> dict[str, Item]:
         items, problems = self.photos.items.copy(), self.photos.problems

@@ -15,7 +15,7 @@ from fsl_jax.classifier.labelling.job import KINDS, Job, Question
 from fsl_jax.classifier.labelling.label_files import CHECK, LABELS, SKIPPED, SUPPORT
 from fsl_jax.data import inputs
 from fsl_jax.data.decoding import decode_with
-from fsl_jax.errors import UserError
+from fsl_jax.errors import UserError, some
 
 try:
     import flask
@@ -43,7 +43,7 @@ def create_app(job: Job) -> flask.Flask:
     # Another site could point a name of its own at this machine, so only these names are answered.
     app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=2**20, SESSION_COOKIE_SAMESITE="Strict")
     app.config.update(SECRET_KEY=secrets.token_bytes(), SESSION_COOKIE_NAME="fsl_jax", JOB=job, LOCK=threading.Lock())
-    app.jinja_env.filters["number"] = "{:,}".format
+    app.jinja_env.filters.update(number="{:,}".format, some=some)
     app.before_request(_refuse_other_sites)
     app.after_request(_add_headers)
     app.add_url_rule("/image", view_func=image)
@@ -195,7 +195,7 @@ def undo() -> Any:
 @pages.post("/restore")
 def restore() -> Any:
     if "forget" in request.form:
-        _job().editor.removed.clear()
+        _job().editor.overwritten.clear()
     else:
         _job().editor.restore()
     return _back()

@@ -24,23 +24,24 @@ search?.addEventListener("input", () => {
 });
 
 document.addEventListener("keydown", (event) => {
-  if (!search || event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
+  if (event.target !== search && event.target.closest("input, textarea")) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
   if (event.key === "Enter" && event.target.closest("a, button, summary")) return;
   let button;
-  if (event.key === "Escape") {
+  if (event.key === "Escape" && search) {
     search.value = "";
     search.dispatchEvent(new Event("input"));
     search.blur();
-  } else if (event.key === "Enter" && search.value) {
+  } else if (event.key === "Enter" && search?.value) {
     button = document.querySelector(".match");
-  } else if (!search.value && (event.target !== search || event.key.length > 1)) {
+  } else if (!search?.value && (event.target !== search || event.key.length > 1)) {
     button = document.querySelector(`[data-key="${CSS.escape(event.key)}"]`);
   }
   if (button) {
     event.preventDefault();
     if (!event.repeat) button.click();
   } else if (event.key.length === 1 && event.key !== " ") {
-    search.focus();
+    search?.focus();
   }
 });
 
