@@ -142,7 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("size").add_argument("--photos", type=int, default=20_000)
-    for name, counts, splits in (("gain", "2,5", 30), ("trust", "100,200", 100)):
+    for name, counts, splits in (("gain", "2,5", 100), ("trust", "100,200", 100)):
         command = commands.add_parser(name)
         command.add_argument("folder")
         command.add_argument("--classes", type=int, help="only the first, by name")

@@ -17,8 +17,10 @@ from fsl_jax.methods.kernel_ridge import KernelRidge, shot_correction
 NEIGHBOURS, PROPAGATION, STEPS = 5, 0.7, 12
 # The 1 / temperature of the guesses, and the weight of a guess beside a label in the second regression.
 GUESS_SCALE, GUESS_WEIGHT = 15.0, 0.5
-# The second regression's share of the scores. With more, a pile of other things would do harm.
+# The second regression's largest share of the scores.
 SHARE = 0.25
+# Supports from the pile itself have a `_belonging` of about a half. Below this, the share falls.
+BELONGING = 0.4
 
 
 def smoothed(x: Vectors) -> Vectors:
@@ -65,11 +67,23 @@ def with_pile(ridge: Ridge, method: KernelRidge, support: Support) -> Ridge:
 
     ridges = method.ridge / np.where(np.arange(len(nodes)) < labelled, 1, GUESS_WEIGHT)
     weights = _solve(kernel(nodes @ nodes.T, ridge.sharpness), ridges, targets)
+    share = SHARE * min(_belonging(support.vectors, pile) / BELONGING, 1) ** 2
     fitted = (targets - ridges[:, None] * weights)[labelled:]
-    factor = _scale_for(softmax(scale * alone).max(axis=1).mean(), (1 - SHARE) * alone + SHARE * fitted, scale)
-    own = np.float32(factor * (1 - SHARE) / scale)
-    changes = {"gains": own * ridge.gains, "names": own * ridge.names, "pile_weights": factor * SHARE * weights}
+    factor = _scale_for(softmax(scale * alone).max(axis=1).mean(), (1 - share) * alone + share * fitted, scale)
+    own = np.float32(factor * (1 - share) / scale)
+    changes = {"gains": own * ridge.gains, "names": own * ridge.names, "pile_weights": factor * share * weights}
     return dataclasses.replace(ridge, pile=nodes, **changes)
+
+
+def _belonging(supports: Vectors, pile: Vectors) -> float:
+    """How often a support is nearer to the pile than one of the pile's own photos is. Near 0, it holds other things."""
+    count, own = min(NEIGHBOURS, len(pile) - 1), pile[spread_over(len(pile), 500)]
+    # A photo of the pile is its own nearest.
+    theirs, ours = (
+        np.partition(own @ pile.T, -count - 1)[:, -count - 1],
+        np.partition(supports @ pile.T, -count)[:, -count],
+    )
+    return float(np.mean(ours[:, None] > theirs))
 
 
 def _solve(similarities: np.ndarray, ridges: np.ndarray | float, targets: Scores) -> Scores:
