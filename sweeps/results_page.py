@@ -1,18 +1,15 @@
-"""Writes the tables of docs/results.md and README.md from the files in docs/results/."""
+"""Writes the tables of the README and the docs from the files in docs/results/."""
 
 import json
 import re
 from pathlib import Path
 
-from fsl_jax.data.benchmarks import BENCHMARKS
 from fsl_jax.reporting.comparing import read_published
 from fsl_jax.reporting.formats import as_markdown
-from fsl_jax.reporting.runs import method_title
 from fsl_jax.reporting.table import Cell, Row, Table
-from fsl_jax.storage import upgrade
 
 ROOT = Path(__file__).parents[1]
-PAGES = (ROOT / "docs/results.md", ROOT / "README.md")
+PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 # A table stands between a comment that names its files, and one that ends it.
 SLOT = re.compile(r"(<!-- (?:table|papers): (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 # The README's rows: a title; our figures' file, row and columns; the paper's method, data and transduction.
@@ -32,7 +29,7 @@ HEADLINES = [
 
 def filled(page: str) -> str:
     def fill(slot: re.Match[str]) -> str:
-        table = _headlines() if slot[1].startswith("<!-- papers") else _table(slot[2].split())
+        table = _headlines() if slot[1].startswith("<!-- papers") else as_markdown(read_table(_read(slot[2])))
         return f"{slot[1]}\n{table}\n{slot[3]}"
 
     return SLOT.sub(fill, page)
@@ -64,20 +61,16 @@ def _headlines() -> str:
     return "\n".join([*lines, ""])
 
 
-def _table(names: list[str]) -> str:
-    """A report's file gives its table. Several runs' `results.json` give a row each."""
-    files = [_read(name) for name in names]
-    if "rows" in files[0]:
-        return as_markdown(read_table(files[0]))
-    lines = ["| | method | shots | accuracy | `nearest_mean_layernorm` | minutes |", "|---|---|---|---|---|---|"]
-    for run in map(upgrade.evaluation, files):
-        figures = (f"{x['accuracy']:.2f} ± {x['ci95']:.2f}" for x in (run, run["controls"]["nearest_mean_layernorm"]))
-        minutes = f"{sum(run['seconds'].values()) / 60:.0f}"
-        cells = [BENCHMARKS[run["data"]].title, method_title(run), str(run["shots"]), *figures, minutes]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join([*lines, ""])
+def trim(file: Path) -> None:
+    """Keeps a report's figures, a row to a line. Its runs' settings are in the sweep files."""
+    table = _read(file.name)
+    rows = ",\n".join(json.dumps(row, ensure_ascii=False) for row in table["rows"])
+    shared, columns = (json.dumps(table[key], ensure_ascii=False) for key in ("shared", "columns"))
+    file.write_text(f'{{"shared": {shared},\n"columns": {columns},\n"rows": [\n{rows}\n]}}\n', "utf-8")
 
 
 if __name__ == "__main__":
+    for path in ROOT.glob("docs/results/*.json"):
+        trim(path)
     for path in PAGES:
         path.write_text(filled(path.read_text("utf-8")), "utf-8")

@@ -6,9 +6,10 @@ from sweeps.results_page import PAGES, ROOT, SLOT, filled
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
 def test_the_tables_are_those_of_the_results_files(path):
     page = path.read_text("utf-8")
-    assert SLOT.search(page) and filled(page) == page
+    assert filled(page) == page
 
 
 def test_every_results_file_is_shown():
-    shown = {name for slot in SLOT.finditer(PAGES[0].read_text("utf-8")) for name in slot[2].split()}
+    slots = [slot for page in PAGES for slot in SLOT.finditer(page.read_text("utf-8"))]
+    shown = {name for slot in slots for name in slot[2].split()}
     assert shown == {file.name for file in ROOT.glob("docs/results/*.json")}
