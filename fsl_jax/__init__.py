@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from fsl_jax.api import run
     from fsl_jax.classifier.classifier import Classifier
     from fsl_jax.classifier.examples import list_images
-    from fsl_jax.estimator import FewShotClassifier
+    from fsl_jax.estimator import FewShotClassifier as FewShotClassifier
     from fsl_jax.loading import fit, load, suggest
     from fsl_jax.model import Model
     from fsl_jax.storage.configs import load_config
 
+# `import *` leaves out FewShotClassifier, which would load scikit-learn.
 __all__ = [
     "Classifier",
-    "FewShotClassifier",
     "Model",
     "UserError",
     "__version__",
@@ -55,4 +55,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return sorted({*__all__, *_MODULES})
