@@ -5,6 +5,8 @@
 Options choose other recipes, as in hgnn_cub.py:shots=5,backbone=resnet12 or budget=cpu.
 FEAT's protocol is data.name=cub_feat with data.crop_to_box=true.
 fsl_jax/config/recipes.py has each recipe, and --print_config lists its values.
+
+On FEAT's protocol, expect 70.9% at 1 shot and 85.1% at 5; with budget=long, 73.5% and 87.0%.
 """
 
 from ml_collections import ConfigDict

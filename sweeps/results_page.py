@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from fsl_jax.reporting.comparing import read_published
 from fsl_jax.reporting.formats import as_markdown
@@ -10,27 +11,52 @@ from fsl_jax.reporting.table import Cell, Row, Table
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-# A table stands between a comment that names its files, and one that ends it.
-SLOT = re.compile(r"(<!-- (?:table|papers): (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-# The README's rows: a title; our figures' file, row and columns; the paper's method, data and transduction.
-HEADLINES = [
-    ("HGNN, mini-ImageNet", "long.json", "HGNN", "mini-ImageNet, {}-shot", ("HGNN", "mini_imagenet", "0")),
-    ("HGNN, CIFAR-FS", "long.json", "HGNN", "CIFAR-FS, {}-shot", ("HGNN", "cifar_fs", "0")),
-    ("EGNN + ATRM, CIFAR-FS", "long_inductive.json", "EGNN + ATRM", "{}-shot", ("EGNN + ATRM", "cifar_fs", "0")),
-    (
-        "the same, seeing five test images at once",
-        "long_transductive.json",
-        "EGNN + ATRM",
-        "{}-shot, 1 per class",
-        ("EGNN + ATRM", "cifar_fs", "1"),
-    ),
-]
+# A table stands between a comment that names it, and one that ends it.
+SLOT = re.compile(r"(<!-- (table|headlines): (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
+# The papers' other tables are ablations.
+MAIN_TABLES = {("HGNN", "1"), ("HGNN", "3"), ("ATRM", "1"), ("ATRM", "2")}
+
+
+class Headline(NamedTuple):
+    """A row of the README: the paper's method, data and transduction, and where our figures are.
+
+    `column` has a place for the shots. `seeds` names a file whose one figure is the 1-shot mean of several runs.
+    """
+
+    title: str
+    paper: tuple[str, str, str]
+    file: str
+    column: str = "{}-shot"
+    seeds: str = ""
+
+
+HEADLINES = {
+    "papers": [Headline("HGNN, CUB, inductive", ("HGNN", "cub", "0"), "cub.json")],
+    "recipes": [
+        Headline("HGNN, CUB, inductive", ("HGNN", "cub", "0"), "cub_long.json"),
+        Headline(
+            "HGNN, mini-ImageNet, inductive",
+            ("HGNN", "mini_imagenet", "0"),
+            "long.json",
+            "mini-ImageNet, {}-shot",
+            "seeds.json",
+        ),
+        Headline("HGNN, CIFAR-FS, inductive", ("HGNN", "cifar_fs", "0"), "long.json", "CIFAR-FS, {}-shot"),
+        Headline(
+            "EGNN + ATRM, CIFAR-FS, transductive",
+            ("EGNN + ATRM", "cifar_fs", "1"),
+            "long_transductive.json",
+            "{}-shot, 1 per class",
+        ),
+    ],
+}
 
 
 def filled(page: str) -> str:
     def fill(slot: re.Match[str]) -> str:
-        table = _headlines() if slot[1].startswith("<!-- papers") else as_markdown(read_table(_read(slot[2])))
-        return f"{slot[1]}\n{table}\n{slot[3]}"
+        start, kind, name, end = slot.groups()
+        table = as_markdown(read_table(_read(name))) if kind == "table" else _headlines(HEADLINES[name])
+        return f"{start}\n{table}\n{end}"
 
     return SLOT.sub(fill, page)
 
@@ -44,19 +70,24 @@ def _read(name: str) -> dict:
     return json.loads((ROOT / "docs/results" / name).read_bytes())
 
 
-def _headlines() -> str:
-    fields = ("method", "data", "transductive", "shots")
-    small = [x for x in read_published() if x["backbone"].startswith("Conv") and x["table"] in ("1", "2")]
-    published = {tuple(x[field] for field in fields): x["accuracy"] for x in small}
-    lines = ["| | 1 shot: paper | ours | 5 shots: paper | ours |", "|---|---|---|---|---|"]
-    for title, name, label, column, paper in HEADLINES:
-        table, cells = read_table(_read(name)), [title]
-        [row] = [row for row in table.rows if row.label == label]
+def _headlines(headlines: list[Headline]) -> str:
+    published = {
+        (x["method"], data, x["transductive"], x["shots"]): x["accuracy"]
+        for x in read_published()
+        if x["backbone"].startswith("Conv") and (x["paper"], x["table"]) in MAIN_TABLES
+        for data in x["data"].split()
+    }
+    lines = ["| | 1 shot: paper | ours | no weights | 5 shots: paper | ours | no weights |", "|---" * 7 + "|"]
+    for headline in headlines:
+        table, cells = read_table(_read(headline.file)), [headline.title]
         for shots in "15":
-            [ours] = [
-                x for own, x in zip(table.columns, row.cells, strict=True) if own.startswith(column.format(shots))
-            ]
-            cells += [published.get((*paper, shots), "none"), f"**{ours.accuracy:.2f}** ± {ours.ci95:.2f}"]
+            [i] = [i for i, name in enumerate(table.columns) if name.startswith(headline.column.format(shots))]
+            [ours] = [row.cells[i] for row in table.rows if row.label == headline.paper[0]]
+            if headline.seeds and shots == "1":
+                [ours] = read_table(_read(headline.seeds)).rows[0].cells
+            control = max(row.cells[i].accuracy for row in table.rows if row.kind == "control")
+            paper = published.get((*headline.paper, shots), "none")
+            cells += [paper, f"{ours.accuracy:.2f} ± {ours.ci95:.2f}", f"{control:.2f}"]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join([*lines, ""])
 

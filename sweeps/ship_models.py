@@ -10,8 +10,8 @@ import fsl_jax
 from fsl_jax.pretrained import MODELS_FOLDER
 from fsl_jax.runtime.files import HALVED, read_arrays, write_arrays
 
-MODELS = ("hgnn_mini", "hgnn_cifar_fs", "egnn_atrm_cifar_fs", "dpgn_atrm_cifar_fs")
-# Larger models keep their kernels in float16, so that all fit in 10 MB.
+MODELS = ("hgnn_mini", "hgnn_cub", "hgnn_cifar_fs", "egnn_atrm_cifar_fs", "dpgn_atrm_cifar_fs")
+# Larger models keep their kernels in float16, so that all fit in 12 MB.
 LARGEST_EXACT = 1_000_000
 
 

@@ -188,10 +188,12 @@ def _same_setting(figure: Published, column: Column) -> bool:
     if any(run.cross_domain or x.get("imported_episodes") or seen_classes(x) for run, x in column.items()):
         return False
     setting = {"split": "test", "ways": 5, "protocol": "balanced", "outliers": 0, "neighbours": 0}
-    setting |= {"data": figure["data"], "shots": int(figure["shots"]), "unlabelled": int(figure["unlabelled"])}
+    setting |= {"shots": int(figure["shots"]), "unlabelled": int(figure["unlabelled"])}
     if figure["transductive"] == "1":  # An inductive method's accuracy does not depend on the other queries.
         setting["queries"] = QUERIES[figure["paper"]]
-    return setting.items() <= next(iter(column.values())).items()
+    ours = next(iter(column.values()))
+    # HGNN's paper does not say which of CUB's splits it took, so its figures name both.
+    return ours["data"] in figure["data"].split() and setting.items() <= ours.items()
 
 
 def _published_label(figure: Published, implemented: bool) -> str:

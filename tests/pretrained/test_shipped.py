@@ -7,23 +7,23 @@ from fsl_jax.pretrained import SHIPPED_MODELS
 from fsl_jax.runtime.files import HALVED, read_arrays, write_arrays
 from tests.helpers import tiny_config, write_classes
 
-MODELS = ("hgnn_mini", "hgnn_cifar_fs", "egnn_atrm_cifar_fs", "dpgn_atrm_cifar_fs")
+MODELS = ("hgnn_mini", "hgnn_cub", "hgnn_cifar_fs", "egnn_atrm_cifar_fs", "dpgn_atrm_cifar_fs")
 NAMES = [f"{model}_{shots}shot" for model in MODELS for shots in (1, 5)]
 
 
-def test_the_models_fit_in_ten_megabytes():
+def test_the_models_fit_in_twelve_megabytes():
     assert sorted(SHIPPED_MODELS) == sorted(NAMES)
-    assert sum(file.stat().st_size for file in SHIPPED_MODELS.values()) < 10_000_000
+    assert sum(file.stat().st_size for file in SHIPPED_MODELS.values()) < 12_000_000
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_model_loads_as_what_its_name_says(name):
     model = fsl_jax.load(name)
-    config, data = model.config, model.config.data.name.removesuffix("_imagenet")
+    config, data = model.config, model.config.data.name.removesuffix("_imagenet").removesuffix("_feat")
     assert f"{config.method.name}{'_atrm' * config.method.atrm}_{data}_{config.episode.shots}shot" == name
     assert {leaf.dtype.name for leaf in jax.tree.leaves(model.variables)} == {"float32"}
     assert (config.data.path, config.backbone.init) == ("", "")
-    assert (model.record.finished, len(model.record.seen.names)) == (True, 64)
+    assert (model.record.finished, len(model.record.seen.names)) == (True, 100 if data == "cub" else 64)
 
 
 def test_a_new_method_trains_on_a_shipped_backbone_with_its_features(photos, tmp_path):

@@ -92,6 +92,11 @@ def test_published_figures_stand_beside_the_episodes_that_they_are_for(write, ro
     assert not any("paper" in label for label in rows(write("b", split="val")))
 
 
+@pytest.mark.parametrize("data", ["cub", "cub_feat"])
+def test_hgnns_published_figure_stands_beside_either_split_of_cub(write, rows, data):
+    assert rows(write("a", data=data))["*HGNN, Conv4 (HGNN's paper)*"] == ["69.02 ± 0.22"]
+
+
 def test_files_hold_the_table_and_names_stay_text(write, tmp_path, capsys):
     runs = [write("a", method="[$\\frac{|_<b>"), write("b", EPISODES + 1)]
     call(report, [*runs, "--plot=lead", *(f"--save=out/t{suffix}" for suffix in report.SUFFIXES)])

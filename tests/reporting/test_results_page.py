@@ -11,5 +11,5 @@ def test_the_tables_are_those_of_the_results_files(path):
 
 def test_every_results_file_is_shown():
     slots = [slot for page in PAGES for slot in SLOT.finditer(page.read_text("utf-8"))]
-    shown = {name for slot in slots for name in slot[2].split()}
+    shown = {slot[3] for slot in slots if slot[2] == "table"}
     assert shown == {file.name for file in ROOT.glob("docs/results/*.json")}
