@@ -1,7 +1,7 @@
 """The options after a config file's colon, as in `shots=5,budget=cpu`, and what they do to a config."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -43,13 +43,21 @@ OPTIONS = RECIPE_OPTIONS | {
 }
 
 
-def apply_recipe(config: ConfigDict, options: str, *, pretrain_steps: int, cpu_pretrain_steps: int) -> ConfigDict:
+def apply_recipe(
+    config: ConfigDict,
+    options: str,
+    *,
+    pretrain_steps: int,
+    cpu_pretrain_steps: int,
+    revise: Callable[[ConfigDict], None] = lambda _: None,
+) -> ConfigDict:
     """Reads the options, then adds the recipe that they choose to a config that describes the data, and returns it.
 
     Args:
         config: its backbone, method and shots hold where no option names others.
         pretrain_steps: the steps of pre-training under `budget=paper`, for a method that has any.
         cpu_pretrain_steps: those under `budget=cpu`, which the other short budgets start from.
+        revise: changes the chosen recipe, before the options `protocol` and `episodes` adjust it.
     """
     given, adjusting = _read(config, options)
     config.method.update(method_defaults(given.get("method", config.method.name)))
@@ -64,6 +72,7 @@ def apply_recipe(config: ConfigDict, options: str, *, pretrain_steps: int, cpu_p
     if not recipes.from_scratch(config):
         _augment_episodes(config)
     recipes.meta_training(config)
+    revise(config)
     return _adjust(config, **adjusting)
 
 

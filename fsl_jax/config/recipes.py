@@ -40,20 +40,6 @@ def paper_pretraining(config: ConfigDict, steps: int) -> None:
     """FEAT's, the field's usual starting point: the backbone classifies all training classes."""
     config.pretrain.update(steps=steps, batch_size=128, weight_decay=WEIGHT_DECAY, schedule="cosine")
     pretraining_optimiser(config)
-    if steps and _conv4_on_cub(config):
-        _cub_pretraining(config)
-
-
-def _conv4_on_cub(config: ConfigDict) -> bool:
-    return (config.backbone.name, config.data.name) == ("conv4", "cub")
-
-
-def _cub_pretraining(config: ConfigDict) -> None:
-    """`paper` and `long` share it. Birds differ in small details, so the photos grow while the rate is still high."""
-    pretrain = config.pretrain
-    pretrain.update(steps=16_000, batch_size=64, optimiser="muon", learning_rate=1e-2, weight_decay=0.1)
-    pretrain.update(schedule="one_cycle", small_fraction=0.6, pooling="mean", augment={"min_area": 0.35, "jitter": 0.2})
-    config.backbone.pooling, config.validation.rounds = "centred", 3
 
 
 def pretraining_optimiser(config: ConfigDict) -> None:
@@ -85,9 +71,6 @@ def short_pretraining(config: ConfigDict, steps: int, weight_decay: float = WEIG
             config.backbone.append_early = 1.5
             pretrain.update(steps=30_000, batch_size=64, optimiser="muon", learning_rate=4e-3, weight_decay=0.1)
             pretrain.update(cosine_scale=8.0, early_weight=0.5)
-        case "long", "conv4", "cub" if steps:
-            config.backbone.append_early = 1.0
-            _cub_pretraining(config)
         case "long", "conv4", _:
             pretrain.update(steps=2 * steps, batch_size=64, optimiser="muon", learning_rate=4e-3, weight_decay=0.05)
         case _:
@@ -107,7 +90,7 @@ def meta_training(config: ConfigDict) -> None:
         if config.backbone.tune in TUNING_RATES:
             _through_transformer(config)
     elif budget in ("best", "long") and config.pretrain.augment.flip:  # Characters are not mirrored.
-        if (budget, config.backbone.name) == ("long", "conv4") and config.data.name in ("mini_imagenet", "cub"):
+        if (budget, config.backbone.name, config.data.name) == ("long", "conv4", "mini_imagenet"):
             config.backbone.views = "scaled"
         else:  # A shift's black border only suits a backbone that trained with one.
             config.backbone.views = "shifted" if config.pretrain.augment.shift else "mirrored"
@@ -128,8 +111,6 @@ def _prototypes_paper(config: ConfigDict) -> None:
     config.train.update(steps=21_000, frozen_fraction=1_000 / 21_000)
     config.train.update(backbone_rate=0.1, schedule="step", decay_factor=0.5)
     prototypes_optimiser(config)
-    if _conv4_on_cub(config):  # It has a sixth of mini-ImageNet's training images.
-        config.train.update(steps=3_000, frozen_fraction=1 / 3, decay_every=400)
 
 
 def prototypes_optimiser(config: ConfigDict) -> None:

@@ -40,7 +40,7 @@ def test_a_tables_sweep_has_the_runs_behind_its_rows(file):
     fields = ("method", "backbone", "transductive", "data", "shots", "unlabelled")
     wanted = {
         (*(row[field] for field in fields), row["variant"].removeprefix("rerun"))
-        for row in read_published()
+        for row in (x | {"data": x["data"].split()[0]} for x in read_published())
         if (row["paper"], row["table"]) == (paper, table) and row["method"].split(" + ")[0] in TITLES.values()
     }
     if file.stem == "atrm_table4":  # Its first and last rows repeat two of Table 1.

@@ -20,6 +20,23 @@ def with_authors_defaults(values):
     return values | {field: now for field, (then, now) in changed.items() if values.get(field) == then}
 
 
+def with_tuned_cub(values):
+    """hgnn_cub.py's recipes for Conv4 changed on purpose, where they pre-train."""
+    if values["backbone.name"] != "conv4" or values["budget"] not in ("paper", "long") or not values["pretrain.steps"]:
+        return values
+    pretrain = {"steps": 16_000, "batch_size": 64, "optimiser": "muon", "learning_rate": 0.01, "weight_decay": 0.1}
+    pretrain |= {"schedule": "one_cycle", "small_fraction": 0.6, "pooling": "mean"}
+    pretrain |= {"augment.min_area": 0.35, "augment.jitter": 0.2}
+    tuned = {f"pretrain.{field}": x for field, x in pretrain.items()}
+    tuned |= {"backbone.pooling": "centred", "validation.rounds": 3}
+    if values["budget"] == "long":
+        tuned |= {"backbone.views": "scaled", "backbone.append_early": 1.0}
+    elif values["train.steps"]:
+        steps, decay_every = 1_000 + 2_000 // values["train.episodes"], 400 // values["train.episodes"]
+        tuned |= {"train.steps": steps, "train.frozen_fraction": 1_000 / steps, "train.decay_every": decay_every}
+    return values | tuned
+
+
 def assert_recorded_values(file, record, option_strings):
     """Fields that were added since are not compared."""
     for options in option_strings:
@@ -30,6 +47,8 @@ def assert_recorded_values(file, record, option_strings):
             values = json.loads(json.dumps(flatten(load_config(f"{file}:{options}"))))
             expected = record["values"] | changes | {"backbone.match_init": None}  # The release's default was false.
             expected = with_authors_defaults(expected)
+            if file == "configs/hgnn_cub.py":
+                expected = with_tuned_cub(expected)
             if values["backbone.name"] == "dinov2_small" and values["method.name"] not in ("cosine", "protonet"):
                 expected["backbone.standardise"] = True  # The release did not centre the baselines' features.
             if (
