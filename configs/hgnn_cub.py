@@ -4,7 +4,7 @@
 
 Options choose other recipes, as in hgnn_cub.py:shots=5,backbone=resnet12 or budget=cpu.
 FEAT's protocol is data.name=cub_feat with data.crop_to_box=true.
-fsl_jax/config/recipes.py has each recipe, and --print_config lists its values.
+Each recipe is in fsl_jax/config/recipes.py, with the changes below. --print_config lists its values.
 
 On FEAT's protocol, expect 70.9% at 1 shot and 85.1% at 5; with budget=long, 73.5% and 87.0%.
 """
@@ -26,7 +26,9 @@ def get_config(options: str = "") -> ConfigDict:
 
 def tune_conv4(config: ConfigDict) -> None:
     """Conv4's recipes under `paper` and `long`, as chosen on the validation classes of cropped photos."""
-    if config.backbone.name != "conv4" or config.budget not in ("paper", "long") or recipes.from_scratch(config):
+    family = recipes.family(config.method.name)
+    # Edge networks keep the recipes of egnn_cub.py and dpgn_cub.py.
+    if config.backbone.name != "conv4" or config.budget not in ("paper", "long") or family in ("edges", "dpgn"):
         return
     # Birds differ in small details, so the photos reach their full size while the rate is still high.
     config.pretrain.update(steps=16_000, small_fraction=0.6, schedule="one_cycle", batch_size=64, pooling="mean")
@@ -35,5 +37,5 @@ def tune_conv4(config: ConfigDict) -> None:
     config.backbone.pooling, config.validation.rounds = "centred", 3
     if config.budget == "long":
         config.backbone.update(views="scaled", append_early=1.0)
-    elif recipes.family(config.method.name) == "prototypes":
+    elif family == "prototypes":
         config.train.update(steps=3_000, frozen_fraction=1 / 3, decay_every=400)

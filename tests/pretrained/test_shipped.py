@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import fsl_jax
+from fsl_jax.experiment.input_fields import input_fields
 from fsl_jax.pretrained import SHIPPED_MODELS
 from fsl_jax.runtime.files import HALVED, read_arrays, write_arrays
 from tests.helpers import tiny_config, write_classes
@@ -45,6 +46,12 @@ def test_a_run_pools_as_its_initial_weights_did_and_resumes_as_it_began(match, p
     assert fsl_jax.load(tmp_path).config.backbone.pooling == pooling
     config.backbone.match_init = None  # False is what the release ran with.
     assert fsl_jax.run(config, tmp_path) == results
+
+
+@pytest.mark.parametrize("method", ["egnn", "dpgn"])
+def test_an_edge_network_on_cub_pools_as_its_initial_weights_did(method):
+    config = fsl_jax.load_config(f"{method}_cub.py:budget=long", {"backbone.init": "hgnn_cub_1shot"})
+    assert input_fields(config, None)["backbone.pooling"] == "centred"
 
 
 def test_a_shipped_backbone_is_refused_for_classes_that_it_trained_on(tmp_path):

@@ -21,8 +21,9 @@ def with_authors_defaults(values):
 
 
 def with_tuned_cub(values):
-    """hgnn_cub.py's recipes for Conv4 changed on purpose, where they pre-train."""
-    if values["backbone.name"] != "conv4" or values["budget"] not in ("paper", "long") or not values["pretrain.steps"]:
+    """hgnn_cub.py's recipes for Conv4 changed on purpose, but for the edge networks'."""
+    edges = values["method.name"] in ("gnn", "egnn", "dpgn")
+    if values["backbone.name"] != "conv4" or values["budget"] not in ("paper", "long") or edges:
         return values
     pretrain = {"steps": 16_000, "batch_size": 64, "optimiser": "muon", "learning_rate": 0.01, "weight_decay": 0.1}
     pretrain |= {"schedule": "one_cycle", "small_fraction": 0.6, "pooling": "mean"}
