@@ -13,8 +13,8 @@ ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
 # A table stands between a comment that names it, and one that ends it.
 SLOT = re.compile(r"(<!-- (table|headlines): (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-# The papers' other tables are ablations.
-MAIN_TABLES = {("HGNN", "1"), ("HGNN", "3"), ("ATRM", "1"), ("ATRM", "2")}
+# ATRM's other tables are ablations.
+MAIN_TABLES = {("HGNN", "1"), ("HGNN", "2"), ("HGNN", "3"), ("ATRM", "1"), ("ATRM", "2")}
 
 
 class Headline(NamedTuple):

@@ -7,6 +7,7 @@ from sweeps.results_page import PAGES, ROOT, SLOT, filled
 def test_the_tables_are_those_of_the_results_files(path):
     page = path.read_text("utf-8")
     assert filled(page) == page
+    assert SLOT.search(page) or path.name not in ("README.md", "results.md")
 
 
 def test_every_results_file_is_shown():
