@@ -35,18 +35,16 @@ class ConvBlock(nn.Module):
 
         # A negative scale reverses a channel's order, so that channel is negated before the pool.
         sign = jnp.where(scale < 0, -1, 1)
-        y = cpu_ops.conv3x3(x, (kernel * sign).astype(x.dtype))
+        pooled, (mean, mean_square) = cpu_ops.pooled_conv3x3(x, (kernel * sign).astype(x.dtype))
         if train:
-            exact = y.astype(jnp.promote_types(y.dtype, jnp.float32))
-            mean = exact.mean(axis=(0, 1, 2))
-            var = jnp.maximum(jnp.square(exact).mean(axis=(0, 1, 2)) - jnp.square(mean), 0)
+            var = jnp.maximum(mean_square - jnp.square(mean), 0)
             if not self.is_initializing():
                 running_mean.value += (1 - MOMENTUM) * (sign * mean + bias - running_mean.value)
                 running_var.value += (1 - MOMENTUM) * (var - running_var.value)
         else:
             mean, var = sign * (running_mean.value - bias), running_var.value
         gain = sign * scale * lax.rsqrt(var + EPSILON)
-        return nn.relu((cpu_ops.max_pool(y) - mean) * gain + shift).astype(x.dtype)
+        return nn.relu((pooled - mean) * gain + shift).astype(x.dtype)
 
 
 class Conv4(Backbone):

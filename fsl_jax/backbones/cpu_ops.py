@@ -13,19 +13,21 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 from fsl_jax.backbones import winograd
 from fsl_jax.backbones.winograd import Convolved, Kernel, Maps
 
 Pooled = Float[Array, "batch height//2 width//2 channels"]
+Moments = tuple[Float[Array, " channels"], Float[Array, " channels"]]
 Function = Callable[..., Array]
 # Takes a function's inputs and its result's cotangent to the inputs' cotangents. It must be linear in the latter.
 Gradients = Callable[[tuple[Array, ...], Array], tuple[Array, ...]]
 
 # On an input of fewer numbers, Winograd's transforms cost more than they save.
 WINOGRAD_SIZE = 2**18
+# A group of images whose maps hold this many numbers stays in the cache.
+GROUP_SIZE = 2**19
 
 
 _plain = contextvars.ContextVar("plain", default=False)
@@ -53,9 +55,27 @@ def overlapping_max_pool(x: Maps) -> Maps:
 
 def conv3x3(x: Maps, kernel: Kernel) -> Convolved:
     """3×3 convolution with stride 1 and zero padding 1."""
-    large = x.size >= WINOGRAD_SIZE and min(x.shape[1:3]) >= winograd.TILE
-    tuned = _patch_conv3x3 if x.shape[-1] <= 3 else _winograd_conv3x3 if large else _direct_conv3x3
-    return _by_platform(tuned, plain_conv3x3, x, kernel)
+    return _by_platform(functools.partial(_conv3x3_then, lambda y: y), plain_conv3x3, x, kernel)
+
+
+def pooled_conv3x3(x: Maps, kernel: Kernel, padded: bool = True) -> tuple[Pooled, Moments]:
+    """The max pool of a 3×3 convolution, and the `moments` of the maps before the pool."""
+
+    def summarise(y: Convolved) -> tuple[Pooled, Moments]:
+        y = y if padded else y[:, 1:-1, 1:-1]
+        return max_pool(y), moments(y)
+
+    def tuned(x: Maps, kernel: Kernel) -> tuple[Pooled, Moments]:
+        pooled, of_groups = _conv3x3_then(summarise, x, kernel)
+        return pooled, jax.tree.map(lambda m: m.reshape(-1, kernel.shape[-1]).mean(axis=0), of_groups)
+
+    return _by_platform(tuned, lambda x, kernel: summarise(plain_conv3x3(x, kernel)), x, kernel)
+
+
+def moments(x: Float[Array, "*batch channels"]) -> Moments:
+    """Each channel's mean and mean square, in at least float32."""
+    x, axes = x.astype(jnp.promote_types(x.dtype, jnp.float32)), tuple(range(x.ndim - 1))
+    return x.mean(axes), jnp.square(x).mean(axes)
 
 
 def conv1x1(x: Maps, kernel: Float[Array, "channels features"]) -> Convolved:
@@ -63,7 +83,7 @@ def conv1x1(x: Maps, kernel: Float[Array, "channels features"]) -> Convolved:
     return _by_platform(lambda x, k: (x.reshape(-1, len(k)) @ k).reshape(*x.shape[:-1], -1), jnp.matmul, x, kernel)
 
 
-def _by_platform(tuned: Callable[..., Array], plain: Callable[..., Array], *inputs: Array) -> Array:
+def _by_platform(tuned: Callable[..., Any], plain: Callable[..., Any], *inputs: Array) -> Any:
     return plain(*inputs) if _plain.get() else lax.platform_dependent(*inputs, cpu=tuned, default=plain)
 
 
@@ -80,30 +100,37 @@ def plain_conv3x3(x: Maps, kernel: Kernel) -> Convolved:
     return lax.conv_general_dilated(x, kernel, (1, 1), ((1, 1), (1, 1)), dimension_numbers=layout)
 
 
+def _conv3x3_then(finish: Callable[[Convolved], Any], x: Maps, kernel: Kernel) -> Any:
+    """`finish` of the convolution, for one group of images at a time. The results are concatenated."""
+    from_patches = x.shape[-1] <= 3
+    if not from_patches and (x.size < WINOGRAD_SIZE or min(x.shape[1:3]) < winograd.TILE):
+        return finish(_direct_conv3x3(x, kernel))
+
+    def run(group: Maps) -> Any:
+        return finish((_patch_conv3x3 if from_patches else _winograd_conv3x3)(group, kernel))
+
+    size = _images_per_group(x, kernel)
+    if size == len(x):
+        return run(x)
+    # From so few channels, computing the maps again for the gradient is quicker than fetching them from memory.
+    each = jax.checkpoint(run, prevent_cse=False) if from_patches else run
+    return jax.tree.map(lambda y: y.reshape(-1, *y.shape[2:]), lax.map(each, x.reshape(-1, size, *x.shape[1:])))
+
+
+def _images_per_group(x: Maps, kernel: Kernel) -> int:
+    """The batch's divisor that comes nearest to `GROUP_SIZE`, or to twice the kernel, which each group reads."""
+    if jax.typeof(x).sharding.mesh.size > 1:  # A loop would take the whole batch to every device.
+        return len(x)
+    wanted = max(GROUP_SIZE, 2 * kernel.size) / (x.shape[1] * x.shape[2] * max(kernel.shape[2:]))
+    return min((n for n in range(1, len(x) + 1) if len(x) % n == 0), key=lambda n: max(n / wanted, wanted / n))
+
+
 def _patch_conv3x3(x: Maps, kernel: Kernel) -> Convolved:
     """One matrix product over patches: three channels are too few for the convolution kernels."""
-    batch, height, width, _ = x.shape
-    planes = jnp.pad(x.transpose(3, 0, 1, 2), ((0, 0), (0, 0), (1, 1), (1, 1)))
-    shifts = [planes[..., i : i + height, j : j + width] for i in range(3) for j in range(3)]
-    patches = jnp.concatenate(shifts).reshape(-1, batch * height * width)
-    return _patch_product(patches, kernel.reshape(len(patches), -1)).reshape(batch, height, width, -1)
-
-
-@jax.custom_jvp
-def _patch_product(patches: Float[Array, "27 pixels"], kernel: Float[Array, "27 features"]) -> Array:
-    return patches.T @ kernel
-
-
-@functools.partial(_patch_product.defjvp, symbolic_zeros=True)
-def _patch_product_jvp(inputs: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
-    """As a 1×1 convolution, the kernel's gradient goes to Eigen. YNNPACK would first copy all of the cotangent."""
-    (patches, kernel), (d_patches, d_kernel) = inputs, tangents
-    terms = [] if isinstance(d_patches, SymbolicZero) else [d_patches.T @ kernel]
-    if not isinstance(d_kernel, SymbolicZero):
-        layout = ("HWCN", "HWIO", "HWNC")
-        image, d_filter = patches[None, None], d_kernel[None, None]
-        terms.append(lax.conv_general_dilated(image, d_filter, (1, 1), "VALID", dimension_numbers=layout)[0, 0])
-    return _patch_product(patches, kernel), sum(terms[1:], terms[0])
+    _, height, width, channels = x.shape
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    patches = jnp.concatenate([padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)], axis=-1)
+    return (patches.reshape(-1, 9 * channels) @ kernel.reshape(9 * channels, -1)).reshape(*x.shape[:-1], -1)
 
 
 def _with_gradients(function: Function, gradients: Gradients) -> Function:

@@ -4,9 +4,8 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from fsl_jax.backbones import cpu_ops
 from fsl_jax.backbones.features import MINI_MEAN, MINI_STD, Backbone, Colour, Features, Images, normalise
-from fsl_jax.backbones.layers import batch_norm, conv, head
+from fsl_jax.backbones.layers import BatchNorm, conv_kernel, head
 
 
 class EGNNConvNet(Backbone):
@@ -22,8 +21,8 @@ class EGNNConvNet(Backbone):
     def __call__(self, images: Images, train: bool = False) -> Features:
         x = normalise(images, self.mean, self.std).astype(self.dtype)
         for i, (width, dropout) in enumerate([(64, 0.0), (96, 0.0), (128, 0.4), (256, 0.5)], 1):
-            x = conv(self, f"conv{i}", x, width)
-            x = batch_norm(f"norm{i}", x[:, 1:-1, 1:-1] if i == 2 else x, train, cpu_ops.max_pool)
+            kernel = conv_kernel(self, f"conv{i}", x, width)
+            x = BatchNorm(width, name=f"norm{i}").between_conv_and_pool(x, kernel, train, padded=i != 2)
             x = nn.leaky_relu(x, 0.2)
             x = nn.Dropout(dropout, broadcast_dims=(1, 2), deterministic=not train)(x)
         return Features(head("last", x.reshape(len(x), -1), train))

@@ -10,6 +10,7 @@ from fsl_jax.runtime.devices import CPU_COMPILER_OPTIONS, Devices
 from tests.helpers import assert_trees_close
 
 random = np.random.default_rng(0)
+LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 def value_and_gradients(function, *inputs):
@@ -29,16 +30,47 @@ def test_convolution_matches_the_plain_one(shape):
     assert_trees_close(compiled(cpu_ops.conv3x3, x, kernel), expected, atol=1e-4)
 
 
-def test_large_convolution_matches_the_plain_one_and_keeps_the_batch_sharded():
-    x, kernel = random.normal(size=(32, 13, 10, 64)), random.normal(size=(3, 3, 64, 5))
-    assert x.size >= cpu_ops.WINOGRAD_SIZE
-    devices = Devices.local()
-    run = jax.jit(value_and_gradients, static_argnums=0, compiler_options=CPU_COMPILER_OPTIONS)
-    program = run.lower(cpu_ops.conv3x3, devices.shard(x), kernel).compile()
-    assert "all-gather" not in program.as_text()
-    actual, expected = program(devices.shard(x), kernel), value_and_gradients(cpu_ops.plain_conv3x3, x, kernel)
+def assert_close_to_largest(actual, expected):
     for own, plain in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_allclose(own, plain, rtol=0, atol=1e-5 * np.abs(plain).max())
+
+
+@pytest.fixture
+def small_groups(monkeypatch):
+    monkeypatch.setattr(cpu_ops, "GROUP_SIZE", 2**9)
+    monkeypatch.setattr(cpu_ops, "WINOGRAD_SIZE", 2**10)
+
+
+@pytest.mark.parametrize("devices", [1, 4])
+def test_large_convolution_runs_in_groups_on_one_device_and_keeps_the_batch_sharded_on_several(devices):
+    x, kernel = random.normal(size=(128, 13, 10, 64)), random.normal(size=(3, 3, 64, 5))
+    sharded = Devices.local(devices).shard(x)
+    run = jax.jit(value_and_gradients, static_argnums=0, compiler_options=CPU_COMPILER_OPTIONS)
+    traced = run.trace(lambda x, kernel: cpu_ops.conv3x3(2 * x, kernel / 2), sharded, kernel)
+    program = traced.lower().compile()
+    assert ("scan" in str(traced.jaxpr)) == (devices == 1)
+    assert "all-gather" not in program.as_text()
+    assert_close_to_largest(program(sharded, kernel), value_and_gradients(cpu_ops.plain_conv3x3, x, kernel))
+
+
+@pytest.mark.parametrize("padded", [True, False])
+@pytest.mark.parametrize("shape", [(6, 7, 6, 3), (7, 9, 6, 8)], ids=["patches", "winograd"])
+def test_groups_give_the_whole_batchs_moments_and_gradients(shape, padded, small_groups):
+    x, kernel = random.normal(size=shape), random.normal(size=(3, 3, shape[-1], 5))
+    x *= np.arange(1, len(x) + 1).reshape(-1, 1, 1, 1)  # So that no group's moments are the batch's.
+
+    def normalised(pooled, moments):
+        return (pooled - moments[0]) / moments[1] ** 0.5
+
+    def tuned(x, kernel):
+        return normalised(*cpu_ops.pooled_conv3x3(x, kernel, padded))
+
+    def plain(x, kernel):
+        y = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME" if padded else "VALID", dimension_numbers=LAYOUT)
+        return normalised(cpu_ops.plain_max_pool(y), (y.mean(axis=(0, 1, 2)), (y**2).mean(axis=(0, 1, 2))))
+
+    assert "scan" in str(jax.make_jaxpr(tuned)(x, kernel))
+    assert_close_to_largest(compiled(tuned, x, kernel), compiled(plain, x, kernel))
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 8, 4), (2, 7, 5, 3), (1, 2, 3, 1)])
@@ -58,10 +90,8 @@ def test_overlapping_max_pool_matches_the_plain_one(shape, ties):
     assert_trees_close(compiled(cpu_ops.overlapping_max_pool, x), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "shape", [(2, 8, 8, 3), (2, 6, 9, 16), (32, 13, 10, 64)], ids=["patches", "direct", "winograd"]
-)
-def test_forward_mode_and_mapped_gradients_match_the_plain_convolution(shape):
+@pytest.mark.parametrize("shape", [(2, 8, 8, 3), (2, 6, 9, 8), (4, 13, 10, 8)], ids=["patches", "direct", "winograd"])
+def test_forward_mode_and_mapped_gradients_match_the_plain_convolution(shape, small_groups):
     inputs, tangents = ((random.normal(size=shape), random.normal(size=(3, 3, shape[-1], 5))) for _ in range(2))
 
     def derivatives(convolve, inputs, tangents):
@@ -73,18 +103,19 @@ def test_forward_mode_and_mapped_gradients_match_the_plain_convolution(shape):
 
 
 @pytest.mark.parametrize("train", [False, True])
-def test_batch_norm_with_a_pool_matches_flaxs_and_then_the_pool(train):
-    x = random.standard_normal((4, 7, 6, 8), np.float32)
+def test_batch_norm_between_convolution_and_pool_matches_flaxs(train):
+    x, kernel = random.standard_normal((4, 7, 6, 5), np.float32), random.standard_normal((3, 3, 5, 8), np.float32) / 4
     stats = {"mean": random.normal(size=8), "var": random.uniform(1, 2, 8)}
     params = {"scale": np.linspace(-1, 1, 8), "bias": random.normal(size=8)}
 
     def tuned(params, x):
         variables = {"params": params, "batch_stats": stats}
-        return BatchNorm().apply(variables, x, train, cpu_ops.max_pool, mutable="batch_stats")
+        return BatchNorm(8).apply(variables, x, kernel, train, method="between_conv_and_pool", mutable="batch_stats")
 
     def plain(params, x):
         norm = nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5)
-        y, updated = norm.apply({"params": params, "batch_stats": stats}, x, mutable="batch_stats")
+        y = cpu_ops.plain_conv3x3(x, kernel)
+        y, updated = norm.apply({"params": params, "batch_stats": stats}, y, mutable="batch_stats")
         return cpu_ops.plain_max_pool(y), updated
 
     def results(block):
