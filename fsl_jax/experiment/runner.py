@@ -35,7 +35,8 @@ from fsl_jax.training import meta
 from fsl_jax.training.loop import OnMetrics, run_stage
 from fsl_jax.training.plan import Plan, open_for_run
 from fsl_jax.training.pretrain import pretraining, standardise
-from fsl_jax.training.stages import estimate_seconds
+from fsl_jax.training.stages import Stage, estimate_seconds
+from fsl_jax.training.steps import State
 
 MODES = ("train", "eval")
 # With fewer images per step than this, an accelerator spends most of its time starting operations.
@@ -139,9 +140,9 @@ def train(
     placement = settings.data.placement if trains_backbone else "stream"
     feed = open_feed(split, plan.devices, placement, settings.episode.corrupts)
     if settings.budget == "paper" and plan.devices.on_cpu and trains_backbone:
-        say("This is the paper's recipe. For a short one, add budget=cpu, as in --config=FILE.py:budget=cpu.")
+        say("This is the full recipe. For a short one, add budget=cpu, as in --config=FILE.py:budget=cpu.")
         stages = (pretraining, meta.meta_training) if pretrain else (meta.meta_training,)
-        seconds = sum(estimate_seconds(*make(plan, fresh, feed)) for make in stages)
+        seconds = sum(_seconds_left(*make(plan, fresh, feed), workdir) for make in stages)
         say(f"On this CPU it will take {in_words(seconds)}, judging by its first steps.")
     if pretrain:
         best = run_stage(*pretraining(plan, fresh, feed), workdir, on_metrics)
@@ -191,6 +192,10 @@ def evaluate_best(
     if changed:
         log_evaluation(workdir, record.checkpoint_step or 0, {f"{results['split']}_accuracy": results["accuracy"]})
     return results, changed
+
+
+def _seconds_left(stage: Stage, state: State, workdir: AnyPath) -> float:
+    return estimate_seconds(stage, state, latest_step(checkpoint_folder(workdir, stage.name)) or 0)
 
 
 def _warn_of_idle_devices(plan: Plan) -> None:

@@ -180,19 +180,19 @@ def take_images(images: Table, indices: tuple[Array, Any]) -> tuple[Array, Any]:
     return images[indices[0]], indices[1]
 
 
-def estimate_seconds(stage: Stage, state: State) -> float:
-    """How long the stage will take on a CPU, from each phase's second step. The first compiles. Gives up `state`.
+def estimate_seconds(stage: Stage, state: State, done: int) -> float:
+    """How long the steps after `done` will take on a CPU, from each phase's second step. The first compiles.
 
-    It leaves out the phases that loop, which are the cheap ones on frozen features.
+    It leaves out the phases that loop, which are the cheap ones on frozen features. It gives up `state`.
     """
     total = 0.0
-    for phase in (phase for phase in stage.phases if phase.steps and not phase.loops):
+    for phase in (phase for phase in stage.phases if phase.steps and phase.steps.stop > done and not phase.loops):
         train_steps = phase.start(phase.steps[:2], stage.log_every)
         for step in phase.steps[:2]:
             stop_if_asked()
             started = time.monotonic()
             state, _ = jax.block_until_ready(train_steps(state, range(step, step + 1)))
-        total += (time.monotonic() - started) * len(phase.steps)
+        total += (time.monotonic() - started) * (phase.steps.stop - max(phase.steps.start, done))
     return total
 
 

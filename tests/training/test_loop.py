@@ -187,7 +187,8 @@ def test_a_file_that_orbax_adds_after_the_checksums_is_missed_too(name, tmp_path
         train(tmp_path)
 
 
-def test_the_estimate_scales_each_phases_second_step_and_leaves_out_compiling(monkeypatch):
+@pytest.mark.parametrize(("done", "left"), [(0, 70), (4, 66), (10, 60), (25, 15)])
+def test_the_estimate_scales_each_phases_second_step_to_the_steps_that_are_left(done, left, monkeypatch):
     clock = types.SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr("fsl_jax.training.stages.time", clock)
 
@@ -199,4 +200,4 @@ def test_the_estimate_scales_each_phases_second_step_and_leaves_out_compiling(mo
         return Phase(steps, lambda *_: train_steps, images=1)
 
     phases = [phase(range(0), 7), phase(range(10), 1), phase(range(10, 30), 3)]
-    assert estimate_seconds(Stage("train", phases, None, frozenset(), 1, 1e9), None) == 70
+    assert estimate_seconds(Stage("train", phases, None, frozenset(), 1, 1e9), None, done) == left
