@@ -28,6 +28,8 @@ Gradients = Callable[[tuple[Array, ...], Array], tuple[Array, ...]]
 WINOGRAD_SIZE = 2**18
 # A group of images whose maps hold this many numbers stays in the cache.
 GROUP_SIZE = 2**19
+# Up to this many groups, a loop over them costs more than it saves.
+FEW_GROUPS = 4
 
 
 _plain = contextvars.ContextVar("plain", default=False)
@@ -119,18 +121,20 @@ def _conv3x3_then(finish: Callable[[Convolved], Any], x: Maps, kernel: Kernel) -
 
 def _images_per_group(x: Maps, kernel: Kernel) -> int:
     """The batch's divisor that comes nearest to `GROUP_SIZE`, or to twice the kernel, which each group reads."""
-    if jax.typeof(x).sharding.mesh.size > 1:  # A loop would take the whole batch to every device.
-        return len(x)
     wanted = max(GROUP_SIZE, 2 * kernel.size) / (x.shape[1] * x.shape[2] * max(kernel.shape[2:]))
+    # A loop would take a sharded batch whole to every device.
+    if jax.typeof(x).sharding.mesh.size > 1 or len(x) <= FEW_GROUPS * wanted:
+        return len(x)
     return min((n for n in range(1, len(x) + 1) if len(x) % n == 0), key=lambda n: max(n / wanted, wanted / n))
 
 
 def _patch_conv3x3(x: Maps, kernel: Kernel) -> Convolved:
     """One matrix product over patches: three channels are too few for the convolution kernels."""
-    _, height, width, channels = x.shape
-    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    patches = jnp.concatenate([padded[:, i : i + height, j : j + width] for i in range(3) for j in range(3)], axis=-1)
-    return (patches.reshape(-1, 9 * channels) @ kernel.reshape(9 * channels, -1)).reshape(*x.shape[:-1], -1)
+    batch, height, width, _ = x.shape
+    planes = jnp.pad(x.transpose(3, 0, 1, 2), ((0, 0), (0, 0), (1, 1), (1, 1)))
+    shifts = [planes[..., i : i + height, j : j + width] for i in range(3) for j in range(3)]
+    patches = jnp.concatenate(shifts).reshape(-1, batch * height * width)
+    return (patches.T @ kernel.reshape(len(patches), -1)).reshape(batch, height, width, -1)
 
 
 def _with_gradients(function: Function, gradients: Gradients) -> Function:

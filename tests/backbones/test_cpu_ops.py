@@ -38,12 +38,13 @@ def assert_close_to_largest(actual, expected):
 @pytest.fixture
 def small_groups(monkeypatch):
     monkeypatch.setattr(cpu_ops, "GROUP_SIZE", 2**9)
+    monkeypatch.setattr(cpu_ops, "FEW_GROUPS", 1)
     monkeypatch.setattr(cpu_ops, "WINOGRAD_SIZE", 2**10)
 
 
 @pytest.mark.parametrize("devices", [1, 4])
-def test_large_convolution_runs_in_groups_on_one_device_and_keeps_the_batch_sharded_on_several(devices):
-    x, kernel = random.normal(size=(128, 13, 10, 64)), random.normal(size=(3, 3, 64, 5))
+def test_convolution_runs_in_groups_on_one_device_and_stays_sharded_on_several(devices, small_groups):
+    x, kernel = random.normal(size=(32, 13, 10, 16)), random.normal(size=(3, 3, 16, 5))
     sharded = Devices.local(devices).shard(x)
     run = jax.jit(value_and_gradients, static_argnums=0, compiler_options=CPU_COMPILER_OPTIONS)
     traced = run.trace(lambda x, kernel: cpu_ops.conv3x3(2 * x, kernel / 2), sharded, kernel)
