@@ -1,6 +1,7 @@
 """Operations that XLA's CPU backend runs slowly, rewritten to give the same values and gradients.
 
-The pools and convolutions use their rewrite on a CPU and the plain operation anywhere else.
+The pools and convolutions use their rewrite on a CPU and the plain operation anywhere else, but for the 2×2 pool,
+whose rewrite is faster on NVIDIA's GPUs too.
 """
 
 import contextlib
@@ -47,7 +48,7 @@ def plain_operations() -> Iterator[None]:
 
 def max_pool(x: Maps) -> Pooled:
     """2×2 max pool with stride 2. An odd last row or column is dropped."""
-    return _by_platform(_masked_max_pool, plain_max_pool, x)
+    return _by_platform(_masked_max_pool, plain_max_pool, x, on=("cpu", "cuda"))
 
 
 def overlapping_max_pool(x: Maps) -> Maps:
@@ -85,8 +86,12 @@ def conv1x1(x: Maps, kernel: Float[Array, "channels features"]) -> Convolved:
     return _by_platform(lambda x, k: (x.reshape(-1, len(k)) @ k).reshape(*x.shape[:-1], -1), jnp.matmul, x, kernel)
 
 
-def _by_platform(tuned: Callable[..., Any], plain: Callable[..., Any], *inputs: Array) -> Any:
-    return plain(*inputs) if _plain.get() else lax.platform_dependent(*inputs, cpu=tuned, default=plain)
+def _by_platform(
+    tuned: Callable[..., Any], plain: Callable[..., Any], *inputs: Array, on: tuple[str, ...] = ("cpu",)
+) -> Any:
+    return (
+        plain(*inputs) if _plain.get() else lax.platform_dependent(*inputs, default=plain, **dict.fromkeys(on, tuned))
+    )
 
 
 def plain_overlapping_max_pool(x: Maps) -> Maps:
