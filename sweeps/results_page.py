@@ -21,6 +21,7 @@ class Headline(NamedTuple):
     """A row of the README: the paper's method, data and transduction, and where our figures are.
 
     `column` has a place for the shots. `seeds` names a file whose one figure is the 1-shot mean of several runs.
+    `shots` has those that were run.
     """
 
     title: str
@@ -28,10 +29,23 @@ class Headline(NamedTuple):
     file: str
     column: str = "{}-shot"
     seeds: str = ""
+    shots: str = "15"
+    backbone: str = "Conv"
 
 
 HEADLINES = {
-    "papers": [Headline("HGNN, CUB, inductive", ("HGNN", "cub", "0"), "cub.json")],
+    "papers": [
+        Headline("HGNN, CUB, inductive", ("HGNN", "cub", "0"), "cub.json"),
+        Headline("HGNN, ResNet-12, CUB, inductive", ("HGNN", "cub", "0"), "cub_resnet12.json", backbone="ResNet-12"),
+        *(
+            Headline(f"{method}, CIFAR-FS, transductive, {steps}", (method, "cifar_fs", "1"), file, "1 per", shots="1")
+            for method, steps, file in [
+                ("EGNN", "20,000 steps", "scratch_egnn.json"),
+                ("EGNN + ATRM", "20,000 steps", "scratch_atrm.json"),
+                ("EGNN + ATRM", "60,000 steps of its code's schedule", "scratch_halved.json"),
+            ]
+        ),
+    ],
     "recipes": [
         Headline("HGNN, CUB, inductive", ("HGNN", "cub", "0"), "cub_long.json"),
         Headline(
@@ -72,21 +86,30 @@ def _read(name: str) -> dict:
 
 def _headlines(headlines: list[Headline]) -> str:
     published = {
-        (x["method"], data, x["transductive"], x["shots"]): x["accuracy"]
+        (
+            x["method"],
+            data,
+            x["transductive"],
+            x["shots"],
+            "Conv" if x["backbone"].startswith("Conv") else x["backbone"],
+        ): x["accuracy"]
         for x in read_published()
-        if x["backbone"].startswith("Conv") and (x["paper"], x["table"]) in MAIN_TABLES
+        if (x["paper"], x["table"]) in MAIN_TABLES
         for data in x["data"].split()
     }
     lines = ["| | 1 shot: paper | ours | no weights | 5 shots: paper | ours | no weights |", "|---" * 7 + "|"]
     for headline in headlines:
         table, cells = read_table(_read(headline.file)), [headline.title]
         for shots in "15":
+            paper = published.get((*headline.paper, shots, headline.backbone), "none")
+            if shots not in headline.shots:
+                cells += [paper, "not run", ""]
+                continue
             [i] = [i for i, name in enumerate(table.columns) if name.startswith(headline.column.format(shots))]
             [ours] = [row.cells[i] for row in table.rows if row.label == headline.paper[0]]
             if headline.seeds and shots == "1":
                 [ours] = read_table(_read(headline.seeds)).rows[0].cells
             control = max(row.cells[i].accuracy for row in table.rows if row.kind == "control")
-            paper = published.get((*headline.paper, shots), "none")
             cells += [paper, f"{ours.accuracy:.2f} ± {ours.ci95:.2f}", f"{control:.2f}"]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join([*lines, ""])

@@ -33,7 +33,7 @@ def run(flags: argparse.Namespace) -> None:
 @hosts.alone()  # Each host checks its own devices.
 def _check(devices: Devices, names: list[str], dtype: str) -> None:
     print(f"JAX {jax.__version__} on {devices}" + ": it finds no GPU or TPU" * devices.on_cpu, flush=True)
-    say("Compiling, which takes a minute or two.")
+    say("Compiling, which takes a few minutes.")
     with ThreadPoolExecutor(usable_cores()) as compiler:
         started = {machine.RECIPES[name]: machine.start(name, devices, dtype, compiler) for name in names}
     checks = {recipe: finish() for recipe, finish in started.items()}
