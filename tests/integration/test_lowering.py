@@ -42,9 +42,11 @@ def test_no_program_holds_a_cpu_operation_a_host_callback_or_float64():
         assert not list(filter(CPU_ONLY.search, program["calls"])), program
         assert not HOST_OPERATIONS & {*program["operations"]} and "f64" not in program["types"], program
         if program["name"].startswith(("pretrain_step", "joint_step", "embed_stored", "finetune")):
-            # Rematerialisation has barriers of its own.
+            # Rematerialisation has barriers of its own, and so has the masked pool, which NVIDIA's GPUs take.
             remat = "tune=" in program["config"] and not program["name"].startswith("embed_stored")
-            assert "bf16" in program["types"] and ("optimization_barrier" in program["operations"]) == remat, program
+            barrier = "optimization_barrier" in program["operations"]
+            assert "bf16" in program["types"], program
+            assert barrier == remat or (barrier and program["platform"] == "cuda"), program
     steps = {"pretrain_step", "frozen_step", "joint_step", "of_features", "of_images", "finetune_and_count"}
     wanted = {*steps, "embed_stored", "extract_stored", "fit", "sample_chunk", "count_correct_in_batches"}
     for platform in ("tpu", "cuda"):
